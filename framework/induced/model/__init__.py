@@ -1,0 +1,1 @@
+"""Networks as trees of layers, and the NumPyro model that each one states."""

@@ -1,0 +1,86 @@
+"""Checks on the numbers that describe a network."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import numpy as np
+
+from induced.errors import InducedError, unknown
+from induced.model.node import is_traced
+
+
+def _scalar(value: Any) -> Any:
+    is_array = isinstance(value, np.ndarray | np.generic | jax.Array)
+    return value.item() if is_array and value.ndim == 0 and not is_traced(value) else value
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    """`value` as an int, or an error that names the option. 1e3 is whole; True is not."""
+    number = _scalar(value)
+    if isinstance(number, float) and number.is_integer():
+        number = int(number)
+    if isinstance(number, bool) or not isinstance(number, int) or number < least:
+        raise InducedError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+    if most is not None and number > most:
+        raise InducedError(f"{name} is {number:,}, past the limit of {most:,}. Use a smaller one.")
+    return number
+
+
+def real_number(name: str, value: Any, least: float | None = None) -> Any:
+    """`value` as a finite float, or an error that names the option. Traced values pass."""
+    if isinstance(value, jax.core.Tracer):
+        return value
+    number = _scalar(value)
+    if (
+        isinstance(number, bool)
+        or not isinstance(number, numbers.Real)
+        or not math.isfinite(number)
+        or (least is not None and float(number) < least)
+    ):
+        bound = "" if least is None else f" of at least {least:g}"
+        raise InducedError(f"{name} must be a finite number{bound}, got {value!r}.")
+    return float(number)
+
+
+def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
+    """`value` if it is among the choices, or an error that offers the nearest."""
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise unknown(name, value, map(str, choices))
+    return value
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
+def variances(name: str, value: Any) -> Any:
+    """One non-negative number, or a list of them."""
+    if not is_sequence(value):
+        return real_number(name, value, least=0)
+    return [real_number(f"Entry {i} of {name}", v, least=0) for i, v in enumerate(value, 1)]
+
+
+class WrongLength(InducedError):
+    """A per-layer list does not have one entry for each affine map."""
+
+    def __init__(self, name: str, given: int, needed: int) -> None:
+        super().__init__(name, given, needed)
+        self.name, self.given, self.needed = name, given, needed
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name} has {self.given} entries, but the network has {self.needed} affine "
+            f"maps. Give one number, or a list of {self.needed}."
+        )
+
+
+def per_layer(name: str, value: Any, count: int) -> list[Any]:
+    """One value for each of `count` affine maps, from a number or a list of that length."""
+    if not is_sequence(value):
+        return [value] * count
+    if len(value) != count:
+        raise WrongLength(name, len(value), count)
+    return list(value)

@@ -1,0 +1,98 @@
+"""Whatever a user passes as x, checked and turned into an array with labels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from induced.errors import InducedError
+
+Array = np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    values: Array  # (input, ..., feature)
+    labels: Array
+    features: Array | None = None
+
+    def take(self, rows: Any) -> "Inputs":
+        return Inputs(self.values[rows], self.labels[rows], self.features)
+
+
+def as_inputs(x: Any, name: str = "x") -> Inputs:
+    """Check x: numeric, finite, not empty, and one input a row."""
+    if isinstance(x, Inputs):
+        return x
+    labels = features = None
+    if isinstance(x, pd.DataFrame):
+        labels, features = _storable(x.index), _storable(x.columns)
+    values = as_numbers(x, name)
+    if values.size == 0:
+        raise InducedError(
+            f"{name} is empty: its shape is {values.shape}. Give at least one row and one feature."
+        )
+    require_rows(values, name)
+    inputs = Inputs(values, np.arange(len(values)) if labels is None else labels, features)
+    _require_finite(inputs, name)
+    return inputs
+
+
+def require_rows(values: Any, name: str = "x") -> None:
+    if values.ndim < 2:
+        raise InducedError(
+            f"{name} has shape {values.shape}, which is ambiguous. Use {name}.reshape(-1, 1) for "
+            f"{values.size} inputs of one feature, or {name}.reshape(1, -1) for one input of "
+            f"{values.size} features."
+        )
+
+
+def as_numbers(x: Any, name: str) -> Array:
+    """An array of integers or floats; what is missing or masked becomes NaN."""
+    if isinstance(x, pd.DataFrame):
+        return _frame_values(x, name)
+    if isinstance(x, np.ma.MaskedArray):
+        x = x.astype(float).filled(np.nan)
+    try:
+        values = np.asarray(x)
+        if values.dtype.kind in "cmMSU":
+            raise TypeError(f"it holds {values.dtype.name} values, such as {values.flat[0]!s}")
+        return values if values.dtype.kind in "iuf" else values.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InducedError(
+            f"{name} must be a rectangular array of real numbers, one input a row: {error}"
+        ) from error
+
+
+def _frame_values(frame: pd.DataFrame, name: str) -> Array:
+    frame = frame.infer_objects()
+    for column, dtype in frame.dtypes.items():
+        if dtype.kind not in "biuf" and len(frame):
+            raise InducedError(
+                f"Column {column!r} of {name} holds text or other {dtype} values, not numbers. "
+                f"Leave it out: {name}.drop(columns=[{column!r}]), or --drop on the command line."
+            )
+    whole = all(dtype.kind in "iu" for dtype in frame.dtypes) and not frame.isna().any(axis=None)
+    return np.asarray(frame.to_numpy(int) if whole else frame.astype(float).to_numpy())
+
+
+def _require_finite(inputs: Inputs, name: str) -> None:
+    finite = np.isfinite(inputs.values)
+    if finite.all():
+        return
+    where = np.unravel_index(np.argmin(finite), finite.shape)
+    value = inputs.values[where]
+    column = where[-1] if inputs.features is None else inputs.features[where[-1]]
+    raise InducedError(
+        f"{name} has {'NaN' if np.isnan(value) else value} at row {inputs.labels[where[0]]}, "
+        f"column {column} (values that are not finite: {finite.size - finite.sum()}). "
+        "Fill them in or drop those rows."
+    )
+
+
+def _storable(index: pd.Index) -> Array:
+    """Labels that netCDF and zarr both give back unchanged: numbers, dates or strings."""
+    if isinstance(index.dtype, np.dtype) and index.dtype.kind in "iufM":
+        return np.asarray(index)
+    return np.array([str(label) for label in index], dtype=object)

@@ -1,0 +1,101 @@
+"""A network: a tree of layers, and the options that it was built from."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpyro
+
+from induced.errors import InducedError
+from induced.model.checks import real_number
+from induced.model.inputs import as_inputs, require_rows
+from induced.model.layers import Layer
+from induced.model.node import Keywords, Node, is_traced
+from induced.model.passes import ApplyPass, InitPass, ModelPass, Pass, foreign_sites
+
+
+class Builder(Protocol):
+    """What made a network, and can make it again with other options."""
+
+    @property
+    def name(self) -> str: ...
+
+    def __call__(self, given: dict[str, Any], changes: dict[str, Any]) -> "Network": ...
+
+    def complete(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The given options, with defaults for the rest."""
+
+
+class Network(Node):
+    """Made by `induced.network`, or from a layer of your own: `Network(layer)`."""
+
+    root: Layer
+    builder: Builder | None = None
+    given: Keywords = Keywords()
+
+    @property
+    def architecture(self) -> str:
+        return self.builder.name if self.builder else type(self.root).__name__
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Every option that the network was built with, defaults included."""
+        if self.builder is None:
+            return {}
+        options = self.builder.complete(vars(self.given))
+        return {k: list(v) if isinstance(v, list) else v for k, v in options.items()}
+
+    def __repr__(self) -> str:
+        listed = "".join(f", {key}={value!r}" for key, value in self.options.items())
+        return f"network({self.architecture!r}{listed})"
+
+    def replace(self, **options: Any) -> "Network":
+        """The same architecture with some options changed. `cw` and `cb` may be traced."""
+        if self.builder is None:
+            raise InducedError("This network was made from a layer, so it has no options.")
+        return self.builder(vars(self.given), options)
+
+    def model(self, x: Any, delta: Any = None) -> jax.Array:
+        """The NumPyro model. Returns f, of shape (input, neuron).
+
+        With `delta`, each layer is a Gaussian of that variance around its deterministic value.
+        """
+        if delta is not None:
+            delta = real_number("delta", delta, least=0)
+            if not is_traced(delta) and delta == 0:
+                delta = None
+        return jnp.asarray(numpyro.deterministic("f", self._run(ModelPass(delta), x)))
+
+    def init(self, key: Any, x: Any) -> dict[str, jax.Array]:
+        """One draw of the parameters, by site name. `key` is a JAX key or a seed."""
+        run = InitPass(jax.random.key(key) if isinstance(key, int) else key)
+        with foreign_sites(run.foreign):
+            self._run(run, x)
+        return run.params
+
+    def apply(self, params: Mapping[str, Any], x: Any) -> jax.Array:
+        """f for the given parameters, with noise such as dropout switched off."""
+        run = ApplyPass(params)
+        with foreign_sites(run.foreign):
+            return self._run(run, x)
+
+    def _run(self, run: Pass, x: Any) -> jax.Array:
+        s = jnp.asarray(x if is_traced(x) else as_inputs(x).values)
+        require_rows(s)
+        if not self.root.takes_integers:
+            s = s.astype(jnp.result_type(s, float))
+        with run.active():
+            return self.root("layer1", s)
+
+
+def require_network(net: Any) -> Network:
+    """`net`, if it is a network whose numbers are concrete."""
+    if not isinstance(net, Network):
+        raise InducedError(
+            f"Expected a network, got {net!r}. Make one with induced.network(...), "
+            "induced.from_model(model) or induced.from_module(module)."
+        )
+    if is_traced(net):
+        raise InducedError("The network holds traced values. Under a transform, use net.model.")
+    return net

@@ -1,0 +1,79 @@
+"""The immutable pytree that layers, priors and activations are made of."""
+
+import copy
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+
+N = TypeVar("N", bound="Node")
+
+
+def _is_static(value: object) -> bool:
+    if callable(value):
+        return bool(jax.tree_util.all_leaves([value]))
+    if isinstance(value, tuple | list):
+        return all(map(_is_static, value))
+    return value is None or isinstance(value, int | str | np.integer | np.bool_)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Node:
+    """A subclass is a frozen dataclass and a pytree, with no decorator.
+
+    Whole numbers, strings, booleans and functions are static: they shape the computation.
+    Floats and arrays are leaves: changing them compiles nothing, and they may be traced.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, frozen=True, eq=False, init="__init__" not in vars(cls))  # type: ignore[call-overload]
+        # Write-once, below, in place of never: a hand-written __init__ can then assign.
+        del cls.__setattr__
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self):
+            raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+        vars(self)[name] = value
+
+    def _flatten(self) -> tuple[list[Any], Any]:
+        fields = sorted(vars(self).items())
+        static = {name: value for name, value in fields if _is_static(value)}
+        moving = {name: value for name, value in fields if name not in static}
+        return list(moving.values()), (tuple(moving), tuple(static.items()))
+
+    @classmethod
+    def _unflatten(cls, structure: Any, children: Any) -> Self:
+        names, static = structure
+        node = object.__new__(cls)
+        vars(node).update(static, **dict(zip(names, children)))
+        return node
+
+
+class Keywords(Node):
+    """Keyword arguments as a pytree; read them with `vars`."""
+
+    def __init__(self, /, **values: Any) -> None:
+        vars(self).update(values)
+
+    def __repr__(self) -> str:
+        return repr(vars(self))
+
+
+def evolve(node: N, **changes: Any) -> N:
+    """A copy of the node with some fields changed."""
+    changed = copy.copy(node)
+    vars(changed).update(changes)
+    return changed
+
+
+def descendants(tree: Any, kind: type[N]) -> Iterator[N]:
+    """The outermost nodes of one class in a tree, in order."""
+    leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
+    return (leaf for leaf in leaves if isinstance(leaf, kind))
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

@@ -1,0 +1,179 @@
+"""What it means to run a layer.
+
+Layers ask the current pass for their random numbers and report their taps to it. The same layer
+code thereby states a NumPyro model, makes initial parameters, applies given ones, or draws fast.
+"""
+
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from numpyro.distributions.transforms import AffineTransform
+
+from induced.errors import InducedError
+from induced.model.node import is_traced
+
+if TYPE_CHECKING:
+    from induced.model.layers import Repeat
+    from induced.model.prior import Prior
+
+Shape = tuple[int, ...]
+LAYER_HEAD = re.compile(r"layer(\d+)(?=\.|$)")
+
+# NumPyro's handler stack is shared by all threads, so only one may trace at a time.
+TRACING = threading.RLock()
+
+_current: ContextVar["Pass | None"] = ContextVar("induced_pass", default=None)
+
+
+def current_pass() -> "Pass":
+    return _current.get() or ModelPass()
+
+
+class Pass:
+    """One run through a network. It counts taps, so it knows which layer a site belongs to."""
+
+    def __init__(self) -> None:
+        self.layer = 1
+        self.sites: set[str] = set()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def path(self, name: str) -> str:
+        """`name`, moved to the layer that the pass has reached."""
+        head = LAYER_HEAD.match(name)
+        return f"layer{self.layer}{name[head.end() :]}" if head else name
+
+    def claim(self, name: str) -> str:
+        site = self.path(name)
+        if site in self.sites:
+            raise InducedError(
+                f"The site {site} is written twice. Give each map of a layer its own name, as in "
+                "Dense(width, prior, name='up'), or put a Tap() between them."
+            )
+        self.sites.add(site)
+        return site
+
+    def parameter(self, site: str, variance: Any, shape: Shape, unit: Any = None) -> jax.Array:
+        """A parameter of the given variance: Gaussian, or the distribution `unit`, scaled."""
+        raise NotImplementedError
+
+    def noise(self, site: str, distribution: Any, off: Any) -> jax.Array:
+        return jnp.asarray(off)
+
+    def affine(self, prior: "Prior", name: str, s: jax.Array, width: int) -> jax.Array:
+        weights = prior.weights(name, s.shape[-1], width)
+        return jnp.matmul(s, weights.T, precision="highest") + prior.bias(name, width)
+
+    def tap(self, site: str, s: jax.Array) -> jax.Array:
+        self.layer += 1
+        return s
+
+    def repeat(self, repeat: "Repeat", name: str, s: jax.Array) -> jax.Array:
+        for i in range(repeat.times):
+            s = repeat.iteration(i)(repeat.path(name, i), s)
+        return s
+
+
+class ModelPass(Pass):
+    """Every parameter is a NumPyro sample site, and every tap a deterministic one."""
+
+    def __init__(self, delta: Any = None) -> None:
+        super().__init__()
+        self.delta = delta
+
+    def parameter(self, site: str, variance: Any, shape: Shape, unit: Any = None) -> jax.Array:
+        if not is_traced(variance) and variance == 0:
+            # Normal(0, 0) has no density, and NUTS could not move it.
+            return jnp.asarray(numpyro.deterministic(site, jnp.zeros(shape)))
+        scale = jnp.sqrt(variance)
+        if unit is None:
+            law = dist.Normal(0.0, scale).expand(shape)
+        else:
+            law = dist.TransformedDistribution(unit, AffineTransform(0.0, scale))
+        return jnp.asarray(numpyro.sample(site, law.to_event()))
+
+    def noise(self, site: str, distribution: Any, off: Any) -> jax.Array:
+        return jnp.asarray(numpyro.sample(site, distribution.to_event()))
+
+    def tap(self, site: str, s: jax.Array) -> jax.Array:
+        if self.delta is None:
+            s = numpyro.deterministic(site, s)
+        else:
+            s = numpyro.sample(site, dist.Normal(s, jnp.sqrt(self.delta)).to_event())
+        return super().tap(site, s)
+
+
+class InitPass(Pass):
+    """Draws the parameters and keeps them."""
+
+    def __init__(self, key: jax.Array) -> None:
+        super().__init__()
+        self.key = key
+        self.params: dict[str, jax.Array] = {}
+
+    def next_key(self) -> jax.Array:
+        self.key, key = jax.random.split(self.key)
+        return key
+
+    def parameter(self, site: str, variance: Any, shape: Shape, unit: Any = None) -> jax.Array:
+        key = self.next_key()
+        standard = jax.random.normal(key, shape) if unit is None else unit.sample(key)
+        self.params[site] = jnp.sqrt(variance) * standard + 0.0  # adding 0.0 clears -0.0
+        return self.params[site]
+
+    def foreign(self, site: str, distribution: Any, shape: Shape) -> jax.Array:
+        self.params[site] = distribution.sample(self.next_key(), shape)
+        return self.params[site]
+
+
+class ApplyPass(Pass):
+    """Reads the parameters from a dict."""
+
+    def __init__(self, params: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.params = params
+
+    def parameter(self, site: str, variance: Any, shape: Shape, unit: Any = None) -> jax.Array:
+        if site not in self.params:
+            raise InducedError(f"params has no entry {site!r}. Start from net.init(key, x).")
+        value = jnp.asarray(self.params[site])
+        if value.shape != shape:
+            raise InducedError(
+                f"params[{site!r}] has shape {value.shape}, but this network and x need {shape}."
+            )
+        return value
+
+    def foreign(self, site: str, distribution: Any, shape: Shape) -> jax.Array:
+        return self.parameter(site, None, shape + distribution.shape())
+
+
+class _Foreign(numpyro.primitives.Messenger):  # type: ignore[misc]
+    def __init__(self, supply: Callable[[str, Any, Shape], jax.Array]) -> None:
+        super().__init__()
+        self.supply = supply
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["value"] is None and msg["type"] == "sample":
+            msg["value"] = self.supply(msg["name"], msg["fn"], msg["kwargs"]["sample_shape"])
+        msg["stop"] = True
+
+
+@contextmanager
+def foreign_sites(supply: Callable[[str, Any, Shape], jax.Array]) -> Iterator[None]:
+    """Serve the `numpyro.sample` calls that a layer makes itself, unseen by outer handlers."""
+    with TRACING, _Foreign(supply):
+        yield

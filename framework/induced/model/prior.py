@@ -1,0 +1,105 @@
+"""The prior on one affine map."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from induced import limits
+from induced.errors import InducedError
+from induced.model.activation import labelled
+from induced.model.checks import is_sequence, per_layer, real_number, whole_number
+from induced.model.node import Keywords, Node, evolve, is_traced
+from induced.model.passes import current_pass
+
+
+class Prior(Node):
+    """Weights N(0, cw / fan-in) and biases N(0, cb).
+
+    A subclass changes the law of the weights by overriding `unit`. Only `Prior` itself is
+    collapsed by the sampler.
+    """
+
+    cw: Any
+    cb: Any
+
+    # False under `weight_std`, where cw is the variance of a weight whatever the fan-in.
+    divides_by_fan_in: ClassVar[bool] = True
+
+    def unit(self, width: int, fan_in: int) -> Any:
+        """The NumPyro distribution of a (width, fan_in) matrix whose entries have mean 0 and
+        variance 1, or None for independent Gaussians."""
+        return None
+
+    @property
+    def is_gaussian(self) -> bool:
+        return type(self) is Prior
+
+    def weight_variance(self, fan_in: int) -> Any:
+        return self.cw / fan_in if self.divides_by_fan_in else self.cw
+
+    def affine(self, name: str, s: jax.Array, width: int) -> jax.Array:
+        """b + W s along the last axis, with parameters that are used here and nowhere else."""
+        self.require_single(name)
+        return current_pass().affine(self, name, s, width)
+
+    def weights(self, name: str, fan_in: int, width: int) -> jax.Array:
+        """The matrix `name.W`, of shape (width, fan_in), for a layer that reuses it."""
+        self.require_single(name)
+        run = current_pass()
+        variance, unit = self.weight_variance(fan_in), self.unit(width, fan_in)
+        return run.parameter(run.claim(f"{name}.W"), variance, (width, fan_in), unit)
+
+    def bias(self, name: str, width: int) -> jax.Array:
+        """The vector `name.b`."""
+        self.require_single(name)
+        run = current_pass()
+        return run.parameter(run.claim(f"{name}.b"), self.cb, (width,))
+
+    def noise(self, name: str, distribution: Any, off: Any) -> jax.Array:
+        """Randomness that is no parameter: `init` leaves it out, and `apply` uses `off`."""
+        run = current_pass()
+        return run.noise(run.claim(name), distribution, off)
+
+    def require_single(self, name: str) -> None:
+        for option, value in (("cw", self.cw), ("cb", self.cb)):
+            if is_sequence(value):
+                raise InducedError(
+                    f"{current_pass().path(name)} got {len(value)} values of {option}, and takes "
+                    "one. Give one number, or split the list with induced.per_layer."
+                )
+
+
+class PriorFamily(Node):
+    """A prior with its options chosen: the function `prior(cw, cb)` that architectures get."""
+
+    name: str
+    make: Callable[..., Prior]
+    options: Keywords
+    divides_by_fan_in: bool = True
+
+    def __call__(self, cw: Any, cb: Any) -> Prior:
+        prior = self.make(_as_leaf("cw", cw), _as_leaf("cb", cb), **vars(self.options))
+        return prior if self.divides_by_fan_in else evolve(prior, divides_by_fan_in=False)
+
+    @property
+    def label(self) -> str:
+        return labelled(self.name, vars(self.options))
+
+    def __repr__(self) -> str:
+        return f"prior({self.label})"
+
+
+def priors(prior: Callable[[Any, Any], Prior], cw: Any, cb: Any, count: int) -> list[Prior]:
+    """One prior for each of `count` affine maps, from numbers or per-layer lists."""
+    whole_number("The number of affine maps", count, most=limits.AFFINE_MAPS)
+    return list(map(prior, per_layer("cw", cw, count), per_layer("cb", cb, count)))
+
+
+def _as_leaf(name: str, value: Any) -> Any:
+    if not is_sequence(value):
+        return real_number(name, value, least=0)
+    # NumPy where possible: under jit, indexing a JAX array would hide a concrete zero.
+    return jnp.asarray(value) if is_traced(value) else np.asarray(value, float)

@@ -1,0 +1,1 @@
+"""Plugins: finding them, and turning their names into objects."""

@@ -1,0 +1,186 @@
+"""`network`, `activation` and `prior`: from names and options to objects."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from induced import limits
+from induced.errors import InducedError, unknown
+from induced.model.activation import Activation
+from induced.model.checks import WrongLength, is_sequence, variances, whole_number
+from induced.model.layers import Layer
+from induced.model.network import Network
+from induced.model.node import Keywords, evolve, is_traced
+from induced.model.prior import Prior, PriorFamily
+from induced.registry.loading import catalogue
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+STANDARD_DEVIATIONS = {"weight_std": "cw", "bias_std": "cb"}
+SIZES = {
+    "depth": limits.DEPTH,
+    "blocks": limits.DEPTH,
+    "width": limits.WIDTH,
+    "outputs": limits.WIDTH,
+}
+COMMON_DEFAULTS = {"outputs": 1, "cw": 1.0, "cb": 0.0}
+
+
+def activation(name: Any, /, **parameters: Any) -> Activation:
+    """A registered name, an `Activation` or a plain JAX function, with its parameters set."""
+    found = catalogue().find("activation", name) if isinstance(name, str) else name
+    resolved = found if isinstance(found, Activation) else Activation(found)
+    if isinstance(name, str):
+        resolved = evolve(resolved, name=name)
+    if parameters:
+        resolved = resolved.with_parameters(**parameters)
+    resolved.require_traceable()
+    return resolved
+
+
+def prior(name: Any, /, **options: Any) -> PriorFamily:
+    """A registered name or a `Prior` class, with its options set."""
+    if isinstance(name, PriorFamily):
+        label, make, options = name.name, name.make, vars(name.options) | options
+    elif isinstance(name, str):
+        label, make = name, catalogue().find("prior", name)
+    elif callable(name):
+        label, make = getattr(name, "__name__", type(name).__name__), name
+    else:
+        raise InducedError(f"A prior is a registered name or a Prior class, got {name!r}.")
+    _require_options(f"the prior {label}", _keywords(make, skip=2), options)
+    family = PriorFamily(label, make, Keywords(**options))
+    if not isinstance(family(1.0, 0.0), Prior):
+        raise InducedError(f"The prior {label} must make an induced.Prior from (cw, cb).")
+    return family
+
+
+def network(architecture: Any = None, /, **options: Any) -> Network:
+    """Build a network from a registered architecture, or from a function that returns a layer.
+
+    `cw` and `cb` are variances: a weight has cw / fan-in, and a bias cb. `weight_std` and
+    `bias_std` may stand in their place, and are not scaled by the fan-in.
+    """
+    architecture = options.pop("architecture", architecture)
+    if architecture is None:
+        architecture = catalogue().find("default", "architecture")
+    if callable(architecture):
+        name, make = getattr(architecture, "__name__", "custom"), architecture
+    else:
+        name, make = architecture, catalogue().find("architecture", str(architecture))
+    return Architecture(name, make)({}, options)
+
+
+def instead_of(**displaced: tuple[str, ...]) -> Callable[[F], F]:
+    """Declare that one option of an architecture stands in place of others.
+
+    Under `@instead_of(widths=("depth", "width"))`, giving `widths` turns the defaults of the
+    other two into None, and `replace(widths=...)` forgets their earlier values.
+    """
+
+    def mark(make: F) -> F:
+        vars(make)["displaces"] = displaced
+        return make
+
+    return mark
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Checks options, fills in defaults, and calls a plugin's function."""
+
+    name: str
+    make: Callable[..., Layer]
+
+    def __call__(self, given: dict[str, Any], changes: dict[str, Any]) -> Network:
+        stale = self._displaced(changes) | {
+            std for std, variance in STANDARD_DEVIATIONS.items() if variance in changes
+        }
+        merged = {k: v for k, v in given.items() if k not in stale} | changes
+        defaults = _keywords(self.make)
+        given = {
+            key: _checked(key, value)
+            for key, value in merged.items()
+            if value is not None or key not in (*SIZES, *STANDARD_DEVIATIONS, "cw", "cb")
+        }
+        arguments = self._arguments(given)
+        _require_options(self.name, defaults, arguments)
+        try:
+            root = self.make(**arguments)
+        except WrongLength as error:
+            spelt = {v: std for std, v in STANDARD_DEVIATIONS.items() if std in given}
+            raise WrongLength(spelt.get(error.name, error.name), *error.args[1:]) from None
+        if not isinstance(root, Layer):
+            raise InducedError(f"The architecture {self.name} returned {root!r}, not a Layer.")
+        return Network(root, self, Keywords(**given))
+
+    def complete(self, given: dict[str, Any]) -> dict[str, Any]:
+        defaults = _keywords(self.make)
+        takes_any = defaults.pop("**", None) is not None
+        for key in ("activation", "prior", *COMMON_DEFAULTS):
+            if defaults.get(key, _REQUIRED if takes_any else None) is _REQUIRED:
+                common = key in COMMON_DEFAULTS
+                defaults[key] = COMMON_DEFAULTS[key] if common else catalogue().find("default", key)
+        hidden = self._displaced(given)
+        return {k: v for k, v in defaults.items() if k not in hidden and v is not _REQUIRED} | given
+
+    def _displaced(self, options: dict[str, Any]) -> set[str]:
+        rules = {std: (variance,) for std, variance in STANDARD_DEVIATIONS.items()}
+        rules |= getattr(self.make, "displaces", {})
+        return {other for key in rules if options.get(key) is not None for other in rules[key]}
+
+    def _arguments(self, given: dict[str, Any]) -> dict[str, Any]:
+        arguments = dict.fromkeys(self._displaced(given)) | self.complete(given)
+        for std, variance in STANDARD_DEVIATIONS.items():
+            if std in given:
+                if variance in given:
+                    raise InducedError(f"Give {variance} or {std}, not both.")
+                value = arguments.pop(std)
+                arguments[variance] = [v**2 for v in value] if is_sequence(value) else value**2
+        if "activation" in arguments:
+            arguments["activation"] = activation(arguments["activation"])
+        if "prior" in arguments:
+            family = prior(arguments["prior"] or catalogue().find("default", "prior"))
+            arguments["prior"] = evolve(family, divides_by_fan_in="weight_std" not in given)
+        elif "weight_std" in given:
+            raise InducedError(f"{self.name} takes no prior, so weight_std cannot reach it.")
+        return arguments
+
+
+_REQUIRED = inspect.Parameter.empty
+
+
+def _keywords(fn: Callable[..., Any], skip: int = 0) -> dict[str, Any]:
+    """Keyword names and their defaults; the key "**" where any keyword is accepted."""
+    parameters = list(inspect.signature(fn).parameters.values())[skip:]
+    found = {p.name: p.default for p in parameters if p.kind not in _VARIADIC}
+    return found | ({"**": True} if any(p.kind is p.VAR_KEYWORD for p in parameters) else {})
+
+
+_VARIADIC = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
+
+
+def _require_options(owner: str, defaults: dict[str, Any], options: dict[str, Any]) -> None:
+    for key in options:
+        if key not in defaults and "**" not in defaults:
+            spelt = [std for std, variance in STANDARD_DEVIATIONS.items() if variance in defaults]
+            raise unknown(f"option of {owner}", key, [*defaults, *spelt])
+    for key, default in defaults.items():
+        if default is _REQUIRED and key not in options:
+            raise InducedError(f"The option {key} of {owner} has no default. Give it a value.")
+
+
+def _checked(key: str, value: Any) -> Any:
+    if key in SIZES:
+        return whole_number(key, value, most=SIZES[key])
+    if key in STANDARD_DEVIATIONS or key in STANDARD_DEVIATIONS.values():
+        return variances(key, value)
+    if isinstance(value, list | range) or hasattr(value, "tolist"):
+        # A copy, so that the caller's later edits do not reach the network.
+        return list(value) if isinstance(value, list | range) else _plain(value)
+    return value
+
+
+def _plain(array: Any) -> Any:
+    return array if is_traced(array) or array.ndim > 1 else array.tolist()

@@ -1,0 +1,69 @@
+"""What the plugins offer, as an immutable value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pluggy
+
+from induced.errors import InducedError, unknown
+from induced.registry import hooks
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    version: str | None = None
+    source: object = None
+    offers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by kind, then name
+    failure: str | None = None
+
+
+def read_offers(source: object) -> dict[str, dict[str, Any]]:
+    """Call the hooks of one plugin. It has a manager to itself, so a fault touches no other."""
+    manager = pluggy.PluginManager(hooks.PROJECT)
+    manager.add_hookspecs(hooks)
+    manager.register(source)
+    manager.check_pending()
+    offers: dict[str, dict[str, Any]] = {}
+    for kind, hook_name in hooks.HOOKS.items():
+        hook = getattr(manager.hook, hook_name)
+        if hasattr(source, hook_name) and not hook.get_hookimpls():
+            raise InducedError(f"{hook_name} lacks the decorator @induced.hookimpl.")
+        for offered in hook():
+            if not isinstance(offered, Mapping) or not all(isinstance(k, str) for k in offered):
+                raise InducedError(f"{hook_name} must return a dict from names, got {offered!r}.")
+            offers.setdefault(kind, {}).update(offered)
+    if not offers:
+        raise InducedError(
+            "It offers nothing. Decorate induced_activations, induced_architectures or "
+            "induced_priors with @induced.hookimpl, and return a dict."
+        )
+    return offers
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    plugins: tuple[Plugin, ...] = ()
+
+    def names(self, kind: str) -> list[str]:
+        return sorted({name for p in self.plugins for name in p.offers.get(kind, {})})
+
+    def owners(self, kind: str, name: str) -> list[Plugin]:
+        return [plugin for plugin in self.plugins if name in plugin.offers.get(kind, {})]
+
+    def find(self, kind: str, name: str) -> Any:
+        owners = self.owners(kind, name)
+        if not owners:
+            broken = "".join(
+                f" The plugin {p.name} failed to load: {p.failure}"
+                for p in self.plugins
+                if p.failure
+            )
+            raise unknown(kind, name, self.names(kind), broken)
+        if len(owners) > 1:
+            raise InducedError(
+                f"The {kind} {name!r} is offered by the plugins "
+                f"{' and '.join(p.name for p in owners)}. Remove one, or rename its {kind}."
+            )
+        return owners[0].offers[kind][name]

@@ -1,0 +1,51 @@
+"""The multilayer perceptron."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import induced
+from induced import Dense, InducedError, Input, Pointwise, Serial, Tap
+
+
+@induced.instead_of(widths=("depth", "width", "outputs"))
+def mlp(
+    *,
+    depth: int = 10,
+    width: int = 256,
+    outputs: int = 1,
+    widths: Sequence[int] | None = None,
+    activation: induced.Activation,
+    prior: Callable[[Any, Any], induced.Prior],
+    cw: Any,
+    cb: Any,
+) -> induced.Layer:
+    """`depth` affine maps with the activation between them; `widths` lists n_1..n_L."""
+    if widths is None:
+        sizes = [width] * (depth - 1) + [outputs]
+    else:
+        sizes = _listed_widths(widths, depth, width, outputs)
+    priors = induced.priors(prior, cw, cb, len(sizes))
+    first, *later = map(Dense, sizes, priors)
+    return Serial(
+        Input("input", "feature"),
+        first,
+        Tap(),
+        induced.stack(Serial(Pointwise(activation), dense, Tap()) for dense in later),
+    )
+
+
+def _listed_widths(
+    widths: Any, depth: int | None, width: int | None, outputs: int | None
+) -> list[int]:
+    if not isinstance(widths, list | tuple) or not widths:
+        raise InducedError(f"widths must list each layer's width, the output last, got {widths!r}.")
+    sizes = [induced.whole_number(f"Entry {i} of widths", n) for i, n in enumerate(widths, 1)]
+    implied = {
+        "depth": (depth, {len(sizes)}),
+        "width": (width, set(sizes[:-1])),
+        "outputs": (outputs, {sizes[-1]}),
+    }
+    for name, (given, values) in implied.items():
+        if given is not None and values != {given}:
+            raise InducedError(f"{name}={given} contradicts widths={sizes}. Give only one of them.")
+    return sizes
