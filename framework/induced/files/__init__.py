@@ -1,0 +1,1 @@
+"""Tables in, runs in and out."""

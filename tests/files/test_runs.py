@@ -1,0 +1,96 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from helpers import ROOT
+
+import induced
+from induced import InducedError
+
+both_formats = pytest.mark.parametrize("name", ["run.nc", "run.zarr"])
+
+
+def small_run(x, **options):
+    return induced.sample(induced.network("mlp", depth=2, width=3), x, draws=5, **options)
+
+
+@both_formats
+@pytest.mark.parametrize(
+    "index",
+    [
+        ["é", "<b>", "", "a/b"],
+        pd.date_range("2020-01-01", periods=4),
+        pd.MultiIndex.from_product([[1, 2], ["a", "b"]]),
+    ],
+    ids=["text", "dates", "levels"],
+)
+def test_round_trip(tmp_path, x, name, index):
+    run = small_run(pd.DataFrame(x, index), keep=("layers", "weights"), seed=2**64 - 1, y=x[:, 0])
+    induced.save(run, tmp_path / name)
+    induced.save(induced.load(tmp_path / name), tmp_path / name)
+    loaded = induced.load(tmp_path / name)
+    xr.testing.assert_identical(loaded, run)
+    recipe = json.loads(loaded.attrs["recipe"])
+    assert (recipe["format"], recipe["seed"], recipe["options"]["depth"]) == (1, 2**64 - 1, 2)
+
+
+@both_formats
+def test_a_failed_save_leaves_the_earlier_run(tmp_path, x, name):
+    run = small_run(x)
+    induced.save(run, tmp_path / name)
+    before = sorted(tmp_path.iterdir())
+    broken = run.copy()
+    broken["later"] = xr.Dataset({"v": ("n", np.array([{}, 1], object))})
+    with pytest.raises((ValueError, TypeError)):
+        induced.save(broken, tmp_path / name)
+    assert sorted(tmp_path.iterdir()) == before
+    xr.testing.assert_identical(induced.load(tmp_path / name), run)
+
+
+@both_formats
+def test_a_newer_format_is_refused_by_name(tmp_path, x, name):
+    run = small_run(x)
+    run.attrs["recipe"] = json.dumps({"format": 2})
+    path = tmp_path / name
+    run.to_netcdf(path) if name == "run.nc" else run.to_zarr(path, zarr_format=2)
+    with pytest.raises(InducedError, match="format 2"):
+        induced.load(path)
+
+
+def test_what_is_not_a_run(tmp_path, x):
+    (tmp_path / "text.nc").write_text("hello")
+    (tmp_path / "mine.zarr").mkdir()
+    (tmp_path / "mine.zarr/thesis.tex").write_text("years of work")
+    for name in ("text.nc", "mine.zarr", "absent.nc"):
+        with pytest.raises(InducedError, match=name):
+            induced.load(tmp_path / name)
+    for name in ("mine.zarr", "run.csv", "absent/run.nc"):
+        with pytest.raises(InducedError):
+            induced.save(small_run(x), tmp_path / name)
+    assert (tmp_path / "mine.zarr/thesis.tex").exists()
+
+
+def test_lost_chunks_and_pickles_are_refused(tmp_path, x):
+    path = tmp_path / "run.zarr"
+    induced.save(small_run(x), path)
+    (path / "prior_predictive/f/0.0.0.0").unlink()
+    with pytest.raises(InducedError, match="lost chunks"):
+        induced.load(path)
+    meta = path / "constant_data/x/.zarray"
+    meta.write_text(json.dumps(json.loads(meta.read_text()) | {"filters": [{"id": "pickle"}]}))
+    with pytest.raises(InducedError, match="codec 'pickle'"):
+        induced.load(path)
+
+
+@pytest.mark.parametrize("name", ["run.nc", "run.zarr", "store.zarr"])
+def test_format_1_opens_whole(tmp_path, name):
+    shutil.unpack_archive(ROOT / "tests/files/format_1.zip", tmp_path)
+    run = induced.load(tmp_path / name)
+    expected = json.loads((tmp_path / "values.json").read_text())
+    assert set(run.children) == set(expected)
+    for group, variables in expected.items():
+        assert {k: v.to_numpy().tolist() for k, v in run[group].variables.items()} == variables
+    assert json.loads(run.attrs["recipe"])["format"] == 1
