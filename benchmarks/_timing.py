@@ -1,0 +1,20 @@
+"""Interleaved timing, so that a busy machine slows every candidate alike."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+
+def median_seconds(calls: dict[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
+    """The median time of each call, after a first one that compiles."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds + 1):
+        for name, call in calls.items():
+            times[name].append(seconds(call))
+    return {name: statistics.median(taken[1:]) for name, taken in times.items()}
+
+
+def seconds(call: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started

@@ -1,0 +1,99 @@
+"""`induced.sample` beside the same network by hand under a warm, jitted `Predictive`."""
+
+from concurrent.futures import ThreadPoolExecutor
+from os import cpu_count
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from _timing import median_seconds, seconds
+from numpyro.infer import Predictive
+
+import induced
+from induced.sampling.random import Source
+
+DEPTH, FEATURES, CB = 10, 64, 0.1
+# width, inputs, draws of ours, draws of the baseline
+CASES = [
+    (1024, 1, 16000, 8),
+    (1024, 8, 3000, 8),
+    (256, 32, 2000, 128),
+    (256, 64, 800, 128),
+    (64, 256, 2000, 1000),
+]
+
+
+def by_hand(width: int):
+    def model(x):
+        s = x
+        for layer, n in enumerate([width] * (DEPTH - 1) + [1]):
+            fan_in = s.shape[-1]
+            w = numpyro.sample(f"W{layer}", dist.Normal(0, fan_in**-0.5).expand((fan_in, n)))
+            b = numpyro.sample(f"b{layer}", dist.Normal(0, CB**0.5).expand((n,)))
+            z = s @ w + b
+            s = jnp.tanh(z)
+        numpyro.deterministic("f", z)
+
+    return model
+
+
+def random_numbers_alone(per_layer: int, draws: int):
+    """As many normals as the hidden layers of `draws` draws need, on every core."""
+    batch = max(1, 2**16 // per_layer)
+    threads = cpu_count() or 1
+
+    @jax.jit
+    def generate(keys, sites):
+        def one(site):
+            return jax.vmap(lambda key: Source(key, site).normal((per_layer,), np.float32))(keys)
+
+        return jax.lax.scan(lambda _, site: (one(site), None), one(sites[0]), sites[1:])[0]
+
+    keys = np.ones((batch, 2), np.uint32)
+    sites = np.arange(draws // (batch * threads) * (DEPTH - 1), dtype=np.int32)
+
+    def run():
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lambda _: np.asarray(generate(keys, sites)), range(threads)))
+
+    return run
+
+
+def compare(width: int, inputs: int, ours: int, theirs: int) -> None:
+    x = np.random.default_rng(0).normal(size=(inputs, FEATURES)).astype(np.float32)
+    net = induced.network("mlp", depth=DEPTH, width=width, activation="tanh", cb=CB)
+    baseline = jax.jit(Predictive(by_hand(width), num_samples=theirs, return_sites=["f"]))
+    took = median_seconds(
+        {
+            "baseline": lambda: np.asarray(baseline(jax.random.key(0), x)["f"]),
+            "ours": lambda: induced.sample(net, x, draws=ours, progress=False),
+            "floor": random_numbers_alone(width * min(inputs, width + 1), ours),
+        }
+    )
+    base, fast, floor = took["baseline"] / theirs, took["ours"] / ours, took["floor"] / ours
+    print(
+        f"{width:5d} {inputs:6d} {base * 1e6:11.0f} {fast * 1e6:10.1f} {floor * 1e6:9.1f}"
+        f" {base / fast:8.1f}x"
+    )
+
+
+def first_calls() -> None:
+    x = np.random.default_rng(0).normal(size=(8, FEATURES))
+
+    def first_call(depth: int) -> float:
+        jax.clear_caches()
+        net = induced.network("mlp", depth=depth, width=256)
+        return seconds(lambda: induced.sample(net, x, draws=10, progress=False))
+
+    shallow, deep = first_call(10), first_call(200)
+    print(f"first call: depth 10 {shallow:.2f} s, depth 200 {deep:.2f} s, {deep / shallow:.2f}x")
+
+
+if __name__ == "__main__":
+    print(f"tanh, depth {DEPTH}, {FEATURES} features, float32, on {jax.devices()[0].device_kind}")
+    print("width inputs baseline us induced us  floor us    ratio")
+    for case in CASES:
+        compare(*case)
+    first_calls()

@@ -1,0 +1,1 @@
+"""Exact, fast draws from the law of `net.model`."""

@@ -1,0 +1,85 @@
+"""Counter-based normal numbers, written so that XLA fuses them into one vector loop."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+# Raise this whenever the numbers that a seed gives change: stores refuse to mix streams.
+STREAM = 1
+
+Words = tuple[jax.Array, jax.Array]
+_U = np.uint32
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PARITY = _U(0x1BD11BDA)
+_KEY_COUNTER = _U(0xFFFFFFFF)
+
+
+def threefry(key: Any, first: Any, second: Any) -> Words:
+    """Threefry-2x32 with 20 rounds: JAX's own generator, unrolled."""
+    schedule = (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
+    a, b = first + key[0], second + key[1]
+    for group in range(5):
+        for bits in _ROTATIONS[group % 2]:
+            a = a + b
+            b = (lax.shift_left(b, _U(bits)) | lax.shift_right_logical(b, _U(32 - bits))) ^ a
+        a = a + schedule[(group + 1) % 3]
+        b = b + (schedule[(group + 2) % 3] + _U(group + 1))
+    return a, b
+
+
+def box_muller(radius_bits: jax.Array, angle_bits: jax.Array) -> Words:
+    """Two independent float32 normals from two words. The radius reaches 6.76."""
+    uniform = (radius_bits.astype(np.float32) + 0.5) * 2.0**-32
+    radius = jnp.sqrt(-jnp.log(uniform))  # the factor sqrt(2) is in cos +- sin, below
+    # An angle t within pi/4 of a diagonal, where short series hold; two bits pick the quadrant.
+    steps = (angle_bits >> 9).astype(np.int32).astype(np.float32) - (2.0**22 - 0.5)
+    t = steps * (math.pi / 2 * 2.0**-23)
+    q = t * t
+    sin = t * (1 + q * (-1 / 6 + q * (1 / 120 + q * (-1 / 5040 + q * (1 / 362880)))))
+    cos = 1 + q * (-1 / 2 + q * (1 / 24 + q * (-1 / 720 + q * (1 / 40320))))
+    return (
+        jnp.where(angle_bits & 1, radius, -radius) * (cos + sin),
+        jnp.where(angle_bits & 2, radius, -radius) * (cos - sin),
+    )
+
+
+class Source(NamedTuple):
+    """The random numbers of one site in one draw."""
+
+    key: jax.Array  # two words, from (seed, chain, draw)
+    site: jax.Array  # int32: how many sites came before
+
+    def jax_key(self) -> jax.Array:
+        words = threefry(self.key, _KEY_COUNTER, self.site.astype(_U))
+        return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
+
+    def normal(self, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+        if np.dtype(dtype) != np.float32:
+            return jax.random.normal(self.jax_key(), shape, dtype)
+        size = math.prod(shape)
+        pairs = _normal_pairs(self.key, self.site, (size + 1) // 2)
+        return jnp.concatenate([pairs.real, pairs.imag])[:size].reshape(shape)
+
+
+@jax.jit(static_argnums=2)
+def _normal_pairs(key: jax.Array, site: jax.Array, count: int) -> jax.Array:
+    def generate() -> jax.Array:
+        return lax.complex(*box_muller(*threefry(key, lax.iota(_U, count), site.astype(_U))))
+
+    # XLA would run the generator once for each of its two outputs. One complex result, behind
+    # a branch that is always taken but that the compiler cannot see through, halves the time.
+    pairs: jax.Array = lax.cond(site >= 0, generate, lambda: jnp.zeros(count, np.complex64))
+    return pairs
+
+
+def seed_words(seed: int) -> np.ndarray[Any, Any]:
+    return np.array([seed >> 32, seed & 0xFFFFFFFF], _U)
+
+
+def draw_keys(seed: jax.Array, chain: jax.Array, draws: jax.Array) -> jax.Array:
+    """The key of each draw: a function of (seed, chain, draw) and nothing else."""
+    return jnp.stack(threefry(seed, chain.astype(_U), draws.astype(_U)), axis=-1)

@@ -1,0 +1,81 @@
+"""`induced.sample`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from induced import limits
+from induced.errors import InducedError, warn
+from induced.model.checks import one_of, whole_number
+from induced.model.inputs import as_inputs
+from induced.model.network import Network, require_network
+from induced.sampling.cluster import cluster_workers, require_client
+from induced.sampling.schedule import local_workers
+from induced.sampling.collect import collect
+from induced.sampling.float_range import range_problems
+from induced.sampling.sampler import Request, Sampler
+from induced.sampling.tree import build_tree, make_recipe
+
+
+def sample(
+    net: Network,
+    x: Any,
+    draws: int = 1000,
+    chains: int = 1,
+    seed: int = 0,
+    method: str = "auto",
+    keep: Iterable[str] = (),
+    dtype: Any = "float32",
+    progress: bool | None = None,
+    store: str | Path | None = None,
+    client: Any = None,
+    y: Any = None,
+) -> xr.DataTree:
+    """Independent draws from exactly the law of `net.model(x)`, `draws` for each chain.
+
+    `run["prior_predictive"]["f"]` has dimensions (chain, draw, input, neuron). `keep` may hold
+    "layers" and "weights", which add those sites to the group "prior". `method="weights"` draws
+    every parameter, where "auto" integrates out those it is cheaper to do without.
+    Draw k of chain c depends on the seed, and not on how many draws or chains are asked for.
+
+    `store`, a path ending in .zarr, takes the draws as they come; the same call continues an
+    interrupted run. `client` is a `dask.distributed.Client`. `y` fills "observed_data".
+    """
+    net, inputs = require_network(net), as_inputs(x)
+    draws = whole_number("draws", draws, most=limits.DRAWS)
+    chains = whole_number("chains", chains, most=limits.CHAINS)
+    sampler = Sampler(net.root, inputs.values, checked_seed(seed), _request(method, keep, dtype))
+    recipe = make_recipe(net, sampler, draws, chains)
+    shapes = sampler.plan.shapes
+    no_draws = {key: np.empty((chains, 0, *s.shape), s.dtype) for key, s in shapes.items()}
+    empty = build_tree(no_draws, inputs, y, recipe, numbered=False)  # checks y before the work
+    if client is not None:
+        require_client(client)
+    workers = local_workers(sampler) if client is None else cluster_workers(sampler, client)
+    if store is None:
+        run = build_tree(collect(sampler, draws, chains, workers, progress), inputs, y, recipe)
+    else:
+        from induced.sampling.store import sample_into  # zarr is slow to import
+
+        run = sample_into(store, sampler, empty, workers, progress)
+    for problem in range_problems(run["sample_stats_prior"], sampler.plan.taps, recipe["dtype"]):
+        warn(problem)
+    return run
+
+
+def checked_seed(seed: Any) -> int:
+    return whole_number("seed", seed, least=0, most=limits.SEED)
+
+
+def _request(method: str, keep: Iterable[str], dtype: Any) -> Request:
+    one_of("method", method, ("auto", "weights"))
+    if not isinstance(keep, Iterable):
+        raise InducedError(f"keep takes 'layers', 'weights' or both, got {keep!r}.")
+    names = [keep] if isinstance(keep, str) else keep
+    kept = frozenset(one_of("entry of keep", name, ("layers", "weights")) for name in names)
+    name = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
+    one_of("dtype", name, ("float32", "float64"))
+    return Request(may_collapse=method == "auto" and "weights" not in kept, dtype=name, keep=kept)

@@ -1,0 +1,219 @@
+"""A network compiled into batches of draws."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from induced import limits
+from induced.errors import InducedError
+from induced.model.inputs import Array
+from induced.model.layers import Layer
+from induced.sampling.draw import DrawPass, Record, Tally
+from induced.sampling.float_range import range_flags
+from induced.sampling.random import Source, draw_keys, seed_words
+
+_BATCH_COST = 1e7  # nanoseconds: long enough to hide the call from Python
+_GROUP_ENTRIES = 2**15  # a group's largest array then stays in a core's cache
+_LEAST_GROUP = 8  # below this, vectorising over draws costs more in copies than it saves
+_MOST_IN_BATCH = 1024
+_LIVE_ARRAYS = 5  # arrays of the largest size that one draw holds at once
+
+Key = tuple[str, str]  # (kind, name)
+Draws = dict[Key, Array]  # each with the draws along its first axis
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is compiled besides the network.
+
+    `watch(z)` reduces the signal at each tap, and `finish(f, factor)` the output, each to a dict
+    of arrays. `factor` is that of `DrawPass.last_factor`.
+    """
+
+    may_collapse: bool = True
+    dtype: str = "float32"
+    keep: frozenset[str] = frozenset()
+    watch: Callable[[jax.Array], dict[str, jax.Array]] | None = None
+    finish: Callable[[jax.Array, jax.Array | None], dict[str, jax.Array]] | None = None
+
+
+class _Output(NamedTuple):
+    plain: dict[Key, jax.Array]
+    records: list[Record]
+
+
+class Plan(NamedTuple):
+    batch: int  # draws in one call
+    group: int  # draws side by side within it
+    tally: Tally
+    taps: tuple[str, ...]
+    shapes: dict[Key, jax.ShapeDtypeStruct]  # of one draw
+
+
+class Sampler:
+    """Draw k always has the same place in a batch of the same shape, and so the same rounding."""
+
+    def __init__(self, root: Layer, x: Array, seed: int, request: Request) -> None:
+        self.root, self.x = in_dtype(root, x, request.dtype)
+        self.seed, self.request = seed, request
+        leaves, self._structure = jax.tree.flatten((self.root, self.x))
+        self._leaves = leaves
+        self._placed: dict[Any, Any] = {}
+        shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+        with self._precision():
+            self.plan = _plan(self._structure, shapes, request)
+        limits.require_memory(
+            "One draw of this network on this x",
+            self.working_memory,
+            "Use fewer rows or a smaller width.",
+        )
+
+    @property
+    def working_memory(self) -> int:
+        entry = np.dtype(self.request.dtype).itemsize
+        live = _LIVE_ARRAYS * self.plan.group * self.plan.tally.largest * entry
+        return live + self.plan.batch * self.draw_bytes
+
+    @property
+    def draw_bytes(self) -> int:
+        return sum(int(s.size) * s.dtype.itemsize for s in self.plan.shapes.values())
+
+    def draw(self, chain: int, start: int, stop: int, device: Any = None) -> Draws:
+        batch = self.plan.batch
+        aligned = start - start % batch
+        with self._precision():
+            if device not in self._placed:
+                self._placed[device] = jax.device_put((self._leaves, seed_words(self.seed)), device)
+            compiled = _compiled(self._structure, self.request, batch, self.plan.group)
+            parts = []
+            for first in range(aligned, stop, batch):
+                place = np.array([chain, first, 0], np.int32)
+                leaves, structure = jax.tree.flatten(compiled(*self._placed[device], place))
+                parts.append([np.asarray(leaf) for leaf in leaves])
+        joined = [np.concatenate(part)[start - aligned : stop - aligned] for part in zip(*parts)]
+        return _by_site(jax.tree.unflatten(structure, joined), lambda values, i: values[:, i])
+
+    def _precision(self) -> Any:
+        return jax.enable_x64(self.request.dtype == "float64")
+
+
+def in_dtype(root: Layer, x: Array, dtype: str) -> tuple[Layer, Array]:
+    """The network's numbers and x, as NumPy arrays of the precision to draw in."""
+
+    def cast(leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            return leaf
+        leaf = np.asarray(leaf)
+        if not jnp.issubdtype(leaf.dtype, np.floating):
+            return leaf
+        largest = np.finfo(dtype).max
+        if leaf.size and largest < max(leaf.max(), -leaf.min()) < np.inf:
+            raise InducedError(
+                f"x or the network holds {np.abs(leaf).max():.3g}, and {dtype} ends at "
+                f"{largest:.3g}. Rescale it, or use dtype='float64'."
+            )
+        return leaf.astype(dtype, copy=False)
+
+    whole = x.dtype.kind in "iu" and not root.takes_integers
+    return jax.tree.map(cast, root), x.astype(dtype) if whole else cast(x)
+
+
+def _one_draw(root: Layer, x: jax.Array, source: Source, request: Request) -> tuple[_Output, Tally]:
+    def watch(z: jax.Array) -> dict[str, jax.Array]:
+        return range_flags(z) | (request.watch(z) if request.watch else {})
+
+    run = DrawPass(
+        source, request.dtype, may_collapse=request.may_collapse, keep=request.keep, watch=watch
+    )
+    f = run.run(root, "layer1", x)
+    if f.ndim == 0 or len(f) != len(x):
+        raise InducedError(
+            f"The network's output has shape {f.shape}, but x has {len(x)} rows. "
+            "It must have one row for each input."
+        )
+    f = f[:, None] if f.ndim == 1 else f
+    output = request.finish(f, run.last_factor(f)) if request.finish else {"f": f}
+    plain = {("output", name): value for name, value in output.items()}
+    watched = in_tap_order([record for record in run.records if record.kind == "watched"])
+    for name, at_output in range_flags(f).items():
+        # The output counts as one more layer, for a network that does not end on a tap.
+        flags = jnp.append(watched.pop(name, jnp.zeros(0, bool)), at_output)
+        plain["range", name] = jnp.where(flags.any(), flags.argmax() + 1, 0).astype(np.int16)
+    plain |= {("watched", name): values for name, values in watched.items()}
+    kept = [record for record in run.records if record.kind != "watched"]
+    return _Output(plain, [*kept, _tap_names(run.records)]), run.tally
+
+
+def in_tap_order(records: list[Record]) -> dict[str, jax.Array]:
+    if not records:
+        return {}
+    order = np.argsort([layer for record in records for layer in record.layers])
+    values = [record.values for record in records]
+    return dict(jax.tree.map(lambda *parts: jnp.concatenate(parts)[order], *values))
+
+
+def _tap_names(records: list[Record]) -> Record:
+    taps = sorted(t for r in records if r.kind == "watched" for t in zip(r.layers, r.sites))
+    return Record("taps", tuple(site for _, site in taps), tuple(k for k, _ in taps), None)
+
+
+def _by_site(output: _Output, pick: Callable[[Any, int], Any]) -> dict[Key, Any]:
+    sites = sorted(
+        (
+            (layer, (record.kind, site), pick(record.values, i))
+            for record in output.records
+            if record.kind != "taps"
+            for i, (layer, site) in enumerate(zip(record.layers, record.sites))
+        ),
+        key=lambda site: site[0],
+    )
+    return output.plain | {key: values for _, key, values in sites}
+
+
+@functools.lru_cache(maxsize=128)
+def _plan(structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...], request: Request) -> Plan:
+    tally = Tally()
+
+    def trace(leaves: list[jax.Array], source: Source) -> _Output:
+        nonlocal tally
+        root, x = jax.tree.unflatten(structure, leaves)
+        output, tally = _one_draw(root, x, source, request)
+        return output
+
+    source = Source(np.zeros(2, np.uint32), np.int32(0))  # type: ignore[arg-type]
+    output = jax.eval_shape(trace, list(shapes), source)
+    batch = _power_of_two(_BATCH_COST / (tally.cost + 1))
+    group = min(batch, _power_of_two(_GROUP_ENTRIES / tally.largest))
+    return Plan(
+        batch=batch,
+        group=group if group >= _LEAST_GROUP else 1,
+        tally=tally,
+        taps=output.records[-1].sites,
+        shapes=_by_site(output, lambda s, _: jax.ShapeDtypeStruct(s.shape[1:], s.dtype)),
+    )
+
+
+def _power_of_two(at_most: float) -> int:
+    return 1 << int(np.log2(np.clip(at_most, 1, _MOST_IN_BATCH)))
+
+
+@functools.lru_cache(maxsize=128)
+def _compiled(structure: Any, request: Request, batch: int, group: int) -> Callable[..., _Output]:
+    def draw_batch(leaves: list[jax.Array], seed: jax.Array, place: jax.Array) -> _Output:
+        root, x = jax.tree.unflatten(structure, leaves)
+        chain, first, first_site = place
+        output: _Output = jax.lax.map(
+            lambda key: _one_draw(root, x, Source(key, first_site), request)[0],
+            draw_keys(seed, chain, first + jnp.arange(batch, dtype=np.int32)),
+            batch_size=group if group > 1 else None,
+        )
+        return output
+
+    # Each core already has a thread of draws; splitting single operations only adds waiting.
+    options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    return jax.jit(draw_batch, compiler_options=options)

@@ -1,0 +1,127 @@
+"""Splitting a run into chunks, and drawing them on threads and devices."""
+
+import functools
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import psutil
+import scipy.linalg  # noqa: F401  (loads the BLAS that JAX calls, so that it can be limited)
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from induced import limits
+from induced.sampling.sampler import Draws, Sampler
+
+_CHUNK_BYTES = 2**22
+
+
+class Chunk(NamedTuple):
+    chain: int
+    start: int
+    stop: int
+
+
+class Workers(NamedTuple):
+    """`submit(chunk)` returns a future of `timed_draw`'s result."""
+
+    submit: Callable[[Chunk], Any]
+    slots: Callable[[], int]  # asked again as the run goes, since a cluster may grow
+    chunk_seconds: float
+
+
+def timed_draw(sampler: Sampler, chunk: Chunk, device: Any = None) -> tuple[Draws, float]:
+    started = time.perf_counter()
+    return sampler.draw(*chunk, device), time.perf_counter() - started
+
+
+def draw_chunks(
+    sampler: Sampler,
+    done: Sequence[int],
+    draws: int,
+    workers: AbstractContextManager[Workers],
+    progress: bool | None,
+) -> Iterator[tuple[Chunk, Draws]]:
+    """Take each chain from `done[chain]` to `draws`. A chain's chunks arrive in order.
+
+    Chunks grow until they take about `chunk_seconds`; their size never changes the numbers.
+    """
+    batch = sampler.plan.batch
+    most = max(1, _CHUNK_BYTES // (sampler.draw_bytes * batch))
+    waiting = deque((chain, start) for chain, start in enumerate(done) if start < draws)
+    left = sum(draws - start for _, start in waiting)
+    total = draws * len(done)
+    hidden = None if progress is None else not progress
+    running: deque[tuple[Chunk, Any]] = deque()
+    batches = 1
+    with (
+        workers as pool,
+        tqdm(total=total, initial=total - left, unit="draw", disable=hidden) as bar,
+    ):
+        while waiting or running:
+            slots = pool.slots()
+            while waiting and len(running) < 2 * slots:
+                chain, start = waiting.popleft()
+                # Smaller towards the end, so that all workers finish together.
+                size = max(1, min(batches, most, left // (2 * slots * batch))) * batch
+                chunk = Chunk(chain, start, min(draws, start - start % batch + size))
+                running.append((chunk, pool.submit(chunk)))
+                left -= chunk.stop - start
+                if chunk.stop < draws:
+                    waiting.append((chain, chunk.stop))
+            chunk, future = running.popleft()
+            values, seconds = future.result()
+            count = chunk.stop - chunk.start
+            batches = max(1, int(pool.chunk_seconds * count / (batch * max(seconds, 1e-6))))
+            bar.update(count)
+            yield chunk, values
+
+
+@contextmanager
+def local_workers(sampler: Sampler) -> Iterator[Workers]:
+    """A thread for each core, taking turns over all of this process's JAX devices."""
+    devices = jax.local_devices()
+    on_cpu = devices[0].platform == "cpu"
+    wanted = max(len(devices), _cores()) if on_cpu else 2 * len(devices)
+    threads = max(1, min(wanted, limits.memory() // (4 * sampler.working_memory)))
+    turns = itertools.cycle(devices)
+    with one_blas_thread(), ExitStack() as stack:
+        pool = ThreadPoolExecutor(threads)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        yield Workers(
+            lambda chunk: pool.submit(timed_draw, sampler, chunk, next(turns)), lambda: threads, 0.1
+        )
+
+
+def _cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+
+
+_blas_controller = functools.cache(ThreadpoolController)
+_blas_lock = threading.Lock()
+_blas_users = 0
+_blas_limit = ExitStack()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """On small QRs, BLAS's own threads only fight ours. The last user to leave lifts the limit."""
+    global _blas_users
+    with _blas_lock:
+        if _blas_users == 0:
+            _blas_limit.enter_context(_blas_controller().limit(limits=1, user_api="blas"))
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if _blas_users == 0:
+                _blas_limit.close()

@@ -1,0 +1,141 @@
+"""Draws laid out as a DataTree with ArviZ's groups, and the recipe that made them."""
+
+import functools
+import importlib.metadata
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from induced.errors import InducedError
+from induced.files.recipe import FORMAT, RECIPE, require_run
+from induced.model.inputs import Array, Inputs, as_numbers
+from induced.model.network import Network
+from induced.registry.loading import catalogue
+from induced.sampling.random import STREAM
+from induced.sampling.sampler import Draws, Key, Sampler
+
+GROUPS = {
+    "output": "prior_predictive",
+    "observed": "prior_predictive",
+    "layers": "prior",
+    "weights": "prior",
+    "range": "sample_stats_prior",
+}
+
+
+def variable_name(key: Key) -> str:
+    return key[1].replace("/", ".")  # a DataTree forbids "/" in names
+
+
+def site_dims(key: Key, shape: tuple[int, ...], rows: int) -> tuple[str, ...]:
+    """The dimensions of one draw of a site."""
+    dims = [f"{variable_name(key)}_dim_{axis}" for axis in range(len(shape))]
+    if key[0] in ("output", "observed", "layers") and shape[:1] == (rows,):
+        own = dims[:-1] if key[0] == "layers" else dims[1:]
+        dims = ["input", *own]
+    if key == ("output", "f"):
+        dims[-1] = "neuron"
+    return tuple(dims)
+
+
+def build_tree(
+    values: Draws, inputs: Inputs, y: Any, recipe: dict[str, Any], numbered: bool = True
+) -> xr.DataTree:
+    """`values` have shape (chain, draw, ...). Unless `numbered`, those two get no coordinates."""
+    rows = len(inputs.values)
+    groups: dict[str, dict[str, Any]] = {}
+    for key, array in values.items():
+        dims = ("chain", "draw", *site_dims(key, array.shape[2:], rows))
+        group = groups.setdefault(GROUPS[key[0]], {})
+        if variable_name(key) in group:
+            raise InducedError(f"Two sites would both be named {variable_name(key)}. Rename one.")
+        group[variable_name(key)] = (dims, array)
+    positions = [f"x_dim_{axis}" for axis in range(1, inputs.values.ndim - 1)]
+    x = inputs.values.copy() if numbered else inputs.values  # a run must not share the caller's x
+    groups["constant_data"] = {"x": (("input", *positions, "feature"), x)}
+    if y is not None:
+        groups["observed_data"] = _observed(y, values, rows)
+    labels = {"input": inputs.labels, "feature": inputs.features}
+    datasets = {"/": xr.Dataset(attrs={RECIPE: json.dumps(recipe)})}
+    for name, variables in groups.items():
+        dataset = xr.Dataset(variables)
+        datasets[name] = dataset.assign_coords(
+            {
+                dim: np.arange(size) if labels.get(str(dim)) is None else labels[str(dim)]
+                for dim, size in dataset.sizes.items()
+                if numbered or dim not in ("chain", "draw")
+            }
+        )
+    return xr.DataTree.from_dict(datasets)
+
+
+def _observed(y: Any, values: Draws, rows: int) -> dict[str, Any]:
+    """y under the name and shape of what predicts it, which is how ArviZ pairs the two."""
+    data: Array = as_numbers(y, "y").copy()
+    if data.ndim == 0 or len(data) != rows:
+        raise InducedError(f"y has shape {data.shape}, but x has {rows} rows. Give one y a row.")
+    sites = [key for key in values if key[0] == "observed"]
+    matching = [key for key in sites if np.prod(values[key].shape[2:]) == data.size]
+    if not matching:
+        return {"y": (site_dims(("observed", "y"), data.shape, rows), data)}
+    shape = values[matching[-1]].shape[2:]
+    return {
+        variable_name(matching[-1]): (site_dims(matching[-1], shape, rows), data.reshape(shape))
+    }
+
+
+def make_recipe(net: Network, sampler: Sampler, draws: int, chains: int) -> dict[str, Any]:
+    request = sampler.request
+    return {
+        "format": FORMAT,
+        "architecture": net.architecture,
+        "options": describe(net.options),
+        "seed": sampler.seed,
+        "method": "auto" if request.may_collapse else "weights",
+        "dtype": request.dtype,
+        "keep": sorted(request.keep),
+        "stream": STREAM,
+        "draws": draws,
+        "chains": chains,
+        "plugins": {p.name: p.version for p in catalogue().plugins if not p.failure},
+        "versions": _versions(),
+    }
+
+
+def describe(value: Any) -> Any:
+    """An option as JSON. What is no plain value is recorded by its label."""
+    if isinstance(value, dict):
+        return {str(key): describe(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [describe(item) for item in value]
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return getattr(value, "label", None) or getattr(value, "__name__", type(value).__name__)
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in ("induced", "jax", "numpyro")}
+
+
+def to_arviz(run: xr.DataTree) -> Any:
+    """The run as the installed ArviZ takes it: InferenceData on 0.x, the tree itself on 1.x."""
+    require_run(run)
+    if not importlib.metadata.version("arviz").startswith("0."):
+        return run
+    import arviz
+
+    groups = {name: _for_old_arviz(node.to_dataset()) for name, node in run.children.items()}
+    return arviz.InferenceData(attrs=dict(run.attrs), **groups)
+
+
+def _for_old_arviz(group: xr.Dataset) -> xr.Dataset:
+    """A copy, since some of its plots sort in place; with unique labels, since it selects by them."""
+    if "input" in group.indexes and not group.indexes["input"].is_unique:
+        labels = [f"{label} (row {row})" for row, label in enumerate(group.indexes["input"])]
+        group = group.assign_coords(input=labels)
+    return group.copy(deep=True)

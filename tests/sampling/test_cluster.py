@@ -1,0 +1,92 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import distributed
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import draws_of
+
+import induced
+from induced import InducedError
+from induced.registry.loading import load_file
+
+FILE_PLUGIN = """
+import induced
+
+class Twice(induced.Layer):
+    inner: induced.Layer
+
+    def __call__(self, name, s):
+        return 2 * self.inner(name, s)
+
+@induced.hookimpl
+def induced_architectures():
+    return {"twice": lambda prior, cw, cb: Twice(induced.Dense(3, prior(cw, cb)))}
+"""
+
+TWO_DEVICES = """
+import sys, jax, numpy as np, induced
+from induced.sampling.sampler import Sampler
+jax.config.update("jax_num_cpu_devices", 2)
+used, draw = set(), Sampler.draw
+Sampler.draw = lambda *arguments: used.add(arguments[-1]) or draw(*arguments)
+run = induced.sample(induced.network("mlp", depth=3), np.load(sys.argv[1]), draws=2001)
+assert used == set(jax.devices()) and len(used) == 2
+np.save(sys.argv[1], run["prior_predictive"]["f"][0])
+"""
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+def test_a_cluster_gives_the_local_draws(client, x, tmp_path, example_plugin):
+    (tmp_path / "twice.py").write_text(FILE_PLUGIN)
+    load_file(tmp_path / "twice.py")
+    for net, dtype in [
+        (induced.network("mlp", depth=3, activation=lambda z: jnp.sin(2 * z)), "float64"),
+        (induced.network("twice"), "float32"),
+    ]:
+        remote = draws_of(net, x, 3000, client=client, dtype=dtype)
+        np.testing.assert_allclose(remote, draws_of(net, x, 3000, dtype=dtype), rtol=1e-12)
+    with pytest.raises(InducedError, match="cannot import the plugin example"):
+        induced.sample(induced.network("gated"), x, client=client)
+
+    net = induced.network("mlp", depth=3, activation="relu")
+    victim = next(iter(client.run(os.getpid).values()))
+
+    def kill_once_it_is_drawing():
+        while not any("draw" in key for keys in client.processing().values() for key in keys):
+            time.sleep(0.01)
+        os.kill(victim, signal.SIGKILL)
+
+    killer = threading.Thread(target=kill_once_it_is_drawing)
+    killer.start()
+    remote = draws_of(net, x, 20_000, client=client, store=tmp_path / "run.zarr")
+    killer.join()
+    np.testing.assert_array_equal(remote, draws_of(net, x, 20_000))
+
+
+def test_without_dask_the_error_gives_the_command(x, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(InducedError, match=r'pip install "\.\[dask\]"'):
+        induced.sample(induced.network("mlp"), x, client=object())
+
+
+def test_two_devices_give_the_same_draws(x, tmp_path):
+    np.save(tmp_path / "x.npy", x)
+    subprocess.run([sys.executable, "-c", TWO_DEVICES, tmp_path / "x.npy"], check=True)
+    expected = draws_of(induced.network("mlp", depth=3), x, 2001)
+    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), expected, atol=1e-6)

@@ -1,0 +1,120 @@
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import induced
+from induced import InducedError
+from induced.files.zarr_run import only_writer
+
+OPTIONS = {"depth": 3, "width": 64, "cb": 0.1}
+NET = induced.network("mlp", **OPTIONS)
+WRITER = f"""
+import sys, numpy as np, induced
+from induced.sampling import store
+store._FLUSH_SECONDS = 0  # always writing, so that a kill is likely to land in a write
+x = np.random.default_rng(0).normal(size=(4, 5))
+induced.sample(induced.network("mlp", **{OPTIONS}), x, draws=10**7, chains=2, store=sys.argv[1])
+"""
+
+
+def contents(path):
+    return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
+
+
+def finished(path):
+    return min(json.loads(json.loads((path / ".zattrs").read_text())["progress"]))
+
+
+def test_a_store_grows_into_the_same_run(tmp_path, x):
+    path = tmp_path / "run.zarr"
+    for draws in (10, 3000, 50):
+        options = {"draws": draws, "chains": 2, "keep": ["layers"], "y": x[:, 0]}
+        run = induced.sample(NET, x, store=path, **options)
+        assert not run["prior_predictive"]["f"].variable._in_memory
+        xr.testing.assert_identical(run, induced.sample(NET, x, **options))
+    assert induced.load(path)["prior"].sizes["draw"] == 3000
+
+
+def test_real_kills_at_random_moments(tmp_path, x):
+    path, rng, reached = tmp_path / "run.zarr", np.random.default_rng(0), 0
+    for how in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
+        with subprocess.Popen([sys.executable, "-c", WRITER, path], stderr=subprocess.DEVNULL) as p:
+            try:
+                while not path.exists() or finished(path) <= reached:
+                    assert p.poll() is None
+                    time.sleep(0.01)
+                with pytest.raises(InducedError, match="Another process"):
+                    induced.sample(NET, x, chains=2, store=path)
+                time.sleep(rng.uniform(0, 0.3))
+                p.send_signal(how)
+                p.wait(30)
+            finally:
+                p.kill()
+        reached = finished(path)
+        with pytest.raises(InducedError, match=f"{reached:,} of 10,000,000"):
+            induced.load(path)
+    whole = induced.sample(NET, x, draws=reached + 5000, chains=2)["prior_predictive"]["f"]
+    partial = induced.load(path, partial=True)["prior_predictive"]["f"]
+    np.testing.assert_array_equal(partial, whole[:, :reached])
+    resumed = induced.sample(NET, x, draws=reached + 5000, chains=2, store=path)
+    np.testing.assert_array_equal(resumed["prior_predictive"]["f"], whole)
+
+
+@pytest.mark.parametrize("fails", ["__setitem__", "resize"])
+def test_a_full_disk_loses_nothing(tmp_path, x, monkeypatch, fails):
+    path, calls, real = tmp_path / "run.zarr", [], getattr(zarr.Array, fails)
+    induced.sample(NET, x, draws=100, store=path)
+
+    def filling(*arguments):
+        calls.append(1)
+        if len(calls) == 3:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return real(*arguments)
+
+    monkeypatch.setattr(zarr.Array, fails, filling)
+    with pytest.raises(InducedError, match="No space"):
+        induced.sample(NET, x, draws=900, store=path)
+    assert induced.load(path, partial=True)["prior_predictive"].sizes["draw"] == 100
+    resumed = induced.sample(NET, x, draws=900, store=path)
+    xr.testing.assert_identical(resumed, induced.sample(NET, x, draws=900))
+
+
+def test_a_lost_chunk_is_noticed_and_drawn_again(tmp_path, x):
+    path = tmp_path / "run.zarr"
+    whole = induced.sample(NET, x, draws=70_000, store=path).load()
+    (path / "prior_predictive/f/0.1.0.0").unlink()
+    with pytest.raises(InducedError, match="65,536 of 70,000"):
+        induced.load(path)
+    xr.testing.assert_identical(induced.sample(NET, x, draws=70_000, store=path), whole)
+
+
+def test_another_run_is_refused_and_the_store_untouched(tmp_path, x, monkeypatch):
+    path = tmp_path / "run.zarr"
+    net = NET.replace(activation=lambda z: jnp.tanh(z))
+    induced.sample(net, x, draws=10, store=path)
+    before = contents(path)
+    for change, message in [
+        ({"seed": 1}, "seed 0, and this call has 1"),
+        ({"x": x + 1e-9}, "different x"),
+        ({"net": net.replace(cw=2)}, "cw 1.0"),
+        ({"net": NET.replace(activation=lambda z: jnp.sin(z))}, "other draws"),
+    ]:
+        with pytest.raises(InducedError, match=message):
+            induced.sample(**{"net": net, "x": x, "draws": 20, "store": path} | change)
+    with only_writer(path), pytest.raises(InducedError, match="Another process"):
+        induced.save(induced.sample(NET, x, draws=1), path)
+    monkeypatch.setattr("induced.sampling.tree.STREAM", 99)
+    with pytest.raises(InducedError, match="stream"):
+        induced.sample(net, x, draws=20, store=path)
+    assert contents(path) == before
+    assert induced.load(path)["prior_predictive"].sizes["draw"] == 10
