@@ -1,0 +1,81 @@
+"""The general route against closed forms and against SciPy's adaptive quadrature."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import integrate, special
+
+import induced
+from induced.gaussian.product import product_average
+from induced.gaussian.quadrature import pair_average
+from induced.model.curves import curves_of, pair_product
+from induced_plugins.activations import ACTIVATIONS
+
+RHO = np.array([-1, -1 + 1e-6, -0.6, 0, 0.3, 0.99, 1 - 1e-8, 1])
+WITH_FORMS = [name for name, fn in ACTIVATIONS.items() if getattr(fn, "kernel", None)]
+
+
+@pytest.mark.parametrize("name", WITH_FORMS)
+def test_closed_forms_and_the_general_route_agree(name):
+    closed = induced.activation(name)
+    plain = induced.activation(closed.fn)
+    k = np.array([0, 1e-8, 0.7, 400 if name == "sin" else 1e4])
+    k1, k2 = k[:, None, None], k[None, :, None]
+    rho = RHO * (k1 * k2 > 0)
+    for slope in (False, True)[: 1 + (name != "perceptron")]:
+        at = slice(int(slope), None)  # at variance 0, a kink's slope is a convention
+        arguments = k1[at], k2[:, at], rho[at, at]
+        expected = pair_product(closed, *arguments, slope)
+        squares = pair_product(closed, k[at], k[at], np.ones(1), slope)
+        scale = np.sqrt(np.outer(squares, squares))[..., None]
+        assert (np.abs(pair_product(plain, *arguments, slope) - expected) <= 1e-10 * scale).all()
+
+
+def shifted_relu_pair(at, s1, s2, rho):
+    """The inner average has a closed form; the outer one is left to QUADPACK."""
+
+    def outer(u):
+        mean, std = s2 * rho * u - at, s2 * np.sqrt(1 - rho * rho) + 1e-300
+        t = np.clip(mean / std, -40, 40)
+        inner = mean * special.ndtr(t) + std * np.exp(-t * t / 2) / np.sqrt(2 * np.pi)
+        return (s1 * u - at) * inner * np.exp(-u * u / 2) / np.sqrt(2 * np.pi)
+
+    bend = np.clip(at / s2 / rho, at / s1, 12)
+    return integrate.quad(outer, at / s1, 12, points=[bend], epsabs=1e-13, epsrel=1e-13)[0]
+
+
+def test_an_undeclared_kink_away_from_zero():
+    curve = curves_of(induced.activation(lambda z: jnp.maximum(z - 0.37, 0))).value
+    for rho in (-0.5, 0.9, 0.9999, 1.0):
+        got = product_average(curve, np.array([1.0]), np.array([1.21]), np.array([rho]))
+        assert got[0] == pytest.approx(shifted_relu_pair(0.37, 1, 1.1, rho), abs=1e-11)
+
+
+def test_kinks_jumps_and_narrow_bumps_are_found():
+    def odd(z):
+        bump = jnp.exp(-(((z - 2.2) / 0.004) ** 2))
+        return jnp.abs(z + 0.5) + jnp.abs(z - 1e-5) + (z > np.pi) + bump
+
+    breakpoints = curves_of(induced.activation(odd)).value.breakpoints
+    edges, kinks = breakpoints.within(10)
+    np.testing.assert_allclose(kinks, [-0.5, 1e-5, np.pi], atol=1e-11)
+    np.testing.assert_allclose(breakpoints.jumps(10)[0], [np.pi], atol=1e-11)
+    assert (np.abs(edges - 2.2) < 0.01).sum() > 2
+
+
+def test_tables_hold_where_many_pairs_are_nearly_parallel():
+    curve = curves_of(induced.activation(lambda z: jnp.clip(z, -1, 1))).slope
+    rng = np.random.default_rng(0)
+    k1, k2 = rng.uniform(1, 1.02, (2, 3000))
+    angle = rng.uniform(0.01, 0.05, 3000)
+    got = product_average(curve, k1, k2, np.cos(angle))[:40]
+    expected = pair_average(curve, curve, k1[:40] ** 0.5, k2[:40] ** 0.5, angle[:40])
+    np.testing.assert_allclose(got, expected, atol=2e-10)
+
+
+def test_fast_growth_is_followed_or_refused():
+    one = np.ones(1)
+    exp = curves_of(induced.activation(jnp.exp)).value
+    assert product_average(exp, 9 * one, 9 * one, one / 2)[0] == pytest.approx(np.exp(13.5), 1e-9)
+    with pytest.raises(induced.NoTheory, match="not finite|grows too fast"):
+        product_average(exp, 1e4 * one, one, one / 2)
