@@ -1,8 +1,11 @@
-"""Interleaved timing, so that a busy machine slows every candidate alike."""
+"""Interleaved timing, so that a busy machine slows every candidate alike; and peak memory."""
 
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
 
 
 def median_seconds(calls: dict[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
@@ -18,3 +21,15 @@ def seconds(call: Callable[[], object]) -> float:
     started = time.perf_counter()
     call()
     return time.perf_counter() - started
+
+
+def peak_memory(call: Callable[[], object]) -> int:
+    """The most resident bytes of this process while the call runs, read every millisecond."""
+    process, peak = psutil.Process(), 0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(call)
+        while not running.done():
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.001)
+        running.result()
+    return peak

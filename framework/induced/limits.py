@@ -13,6 +13,8 @@ CHAINS = 10_000
 DRAWS_IN_MEMORY = 100_000_000
 MEMORY_SHARE = 0.75
 REPORT_ROWS = 512
+KERNEL_ENTRIES = 10**12  # pairs of inputs, times pairs of positions
+PAIRS_INPUTS = 32  # of finite_width(pairs=True), whose result has four input axes
 
 
 def memory() -> int:

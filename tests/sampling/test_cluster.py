@@ -9,9 +9,9 @@ import distributed
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import draws_of
 
 import induced
+from helpers import draws_of
 from induced import InducedError
 from induced.registry.loading import load_file
 

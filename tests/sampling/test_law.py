@@ -5,6 +5,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+
+import induced
 from helpers import (
     assert_mean,
     assert_same_law,
@@ -15,8 +17,6 @@ from helpers import (
     reference,
     worst_z_score,
 )
-
-import induced
 from induced import Dense, InducedWarning, Prior, Serial, Tap
 
 

@@ -38,6 +38,13 @@ def test_tails_hold_to_five_standard_deviations():
             assert stats.binomtest(int(count), z.size, stats.norm.sf(edge)).pvalue > 1e-4
 
 
+def test_float64_normals():
+    with jax.enable_x64(True):
+        z = np.asarray(Source(jnp.asarray(WORDS[:, 0]), jnp.int32(0)).normal((2, 500_000), "f8"))
+    assert stats.kstest(z.ravel(), "norm").pvalue > 1e-4
+    assert stats.pearsonr(*z**2).pvalue > 1e-4
+
+
 def test_halves_neighbours_draws_and_sites_are_independent():
     z = normals(1000, 0, 1000)
     pairs = [(z[:, :500], z[:, 500:]), (z[:, ::2], z[:, 1::2]), (z[::2], z[1::2])]

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_law, draws_of
 
 import induced
+from helpers import assert_same_law, draws_of
 from induced import Dense, Pointwise, Prior, Repeat, Serial, Tap
 from induced.sampling.sampler import Request, Sampler
 

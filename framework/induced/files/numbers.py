@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from induced.errors import InducedError
-from induced.model.inputs import Array
+from induced.gaussian.evaluate import Array
 
 MISSING = re.compile(
     r"|[-–—?.]+|na|n/a|n\.a\.|<na>|[-+]?(nan|inf|infinity)|null|none|missing"  # noqa: RUF001

@@ -13,7 +13,7 @@ import numpy as np
 
 from induced.errors import InducedError
 from induced.files.numbers import is_number
-from induced.model.inputs import Array
+from induced.gaussian.evaluate import Array
 
 ONE_COLUMN = "\x1f"  # a delimiter that no table holds
 SAMPLE_ROWS = 200

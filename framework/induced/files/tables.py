@@ -13,8 +13,9 @@ from induced.errors import InducedError, unknown, warn
 from induced.files.layout import Layout, find_layout
 from induced.files.numbers import MISSING, is_number, is_text, parse_columns
 from induced.files.sheet import ONE_COLUMN, SAMPLE_ROWS, decode, find_delimiter, make_sheet, split
+from induced.gaussian.evaluate import Array
 from induced.model.checks import one_of
-from induced.model.inputs import Array, as_inputs
+from induced.model.inputs import as_inputs
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from induced.errors import InducedError
-
-Array = np.ndarray[Any, Any]
+from induced.gaussian.evaluate import Array
 
 
 @dataclass(frozen=True)

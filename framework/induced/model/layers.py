@@ -1,17 +1,15 @@
 """The layers that architectures are made of."""
 
-import itertools
-from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import jax
-import numpy as np
 
 from induced import limits
-from induced.errors import InducedError
+from induced.errors import InducedError, NoTheory
 from induced.model.activation import Activation
 from induced.model.checks import whole_number
-from induced.model.node import Node, descendants, is_traced
+from induced.model.kernel import Kernel
+from induced.model.node import Node
 from induced.model.passes import current_pass
 from induced.model.prior import Prior
 
@@ -20,7 +18,8 @@ class Layer(Node):
     """A map from signals of shape (input, ..., feature) to signals.
 
     Declare fields as in a dataclass, and write `__call__(self, name, s)`. `name` is the layer's
-    path; pass it, or `f"{name}.part"`, to priors and to inner layers.
+    path; pass it, or `f"{name}.part"`, to priors and to inner layers. `kernel`, the layer's
+    infinite-width rule, is optional.
     """
 
     # Whether, as the root of a network, it takes an integer x as it is: tokens, say.
@@ -28,6 +27,21 @@ class Layer(Node):
 
     def __call__(self, name: str, s: jax.Array) -> jax.Array:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, name, s).")
+
+    def kernel(self, name: str, k: Kernel) -> Kernel:
+        raise NoTheory(
+            f"{type(self).__name__} at {name} has no infinite-width rule. induced.sample, "
+            "induced.moments and induced.diagnose work from draws instead."
+        )
+
+    def prepared(self, x: Any) -> "Layer":
+        """As the root of a network, a chance to see the concrete x before it is traced."""
+        return self
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "__call__" in vars(cls) and "kernel" not in vars(cls):
+            cls.kernel = Layer.kernel  # type: ignore[method-assign]  # its parent's rule is not its own
 
 
 class Input(Layer):
@@ -39,12 +53,18 @@ class Input(Layer):
         vars(self).update(axes=axes)
 
     def __call__(self, name: str, s: jax.Array) -> jax.Array:
-        if s.ndim != len(self.axes):
+        self.require_rank(s.shape)
+        return s
+
+    def require_rank(self, shape: tuple[int, ...]) -> None:
+        if len(shape) != len(self.axes):
             raise InducedError(
                 f"This architecture takes x of shape ({', '.join(self.axes)}), "
-                f"but got {s.ndim} axes: {s.shape}. Reshape x, or choose another architecture."
+                f"but got {len(shape)} axes: {shape}. Reshape x, or choose another architecture."
             )
-        return s
+
+    def kernel(self, name: str, k: Kernel) -> Kernel:
+        return k
 
 
 class Dense(Layer):
@@ -60,6 +80,9 @@ class Dense(Layer):
     def __call__(self, name: str, s: jax.Array) -> jax.Array:
         return self.prior.affine(f"{name}.{self.name}" if self.name else name, s, self.width)
 
+    def kernel(self, name: str, k: Kernel) -> Kernel:
+        return self.prior.kernel(name, k, self.width)
+
 
 class Pointwise(Layer):
     activation: Activation
@@ -71,13 +94,20 @@ class Pointwise(Layer):
     def __call__(self, name: str, s: jax.Array) -> jax.Array:
         return self.activation(s)
 
+    def kernel(self, name: str, k: Kernel) -> Kernel:
+        return k.pointwise(name, self.activation)
+
 
 class Tap(Layer):
     """Ends layer K, and shows the signal as the site `layerK.z`."""
 
     def __call__(self, name: str, s: jax.Array) -> jax.Array:
         run = current_pass()
-        return run.tap(run.claim(f"layer{run.layer}.z"), s)
+        return run.tap(run.claim(f"layer{run.layer}.z"), run.touch(s))
+
+    def kernel(self, name: str, k: Kernel) -> Kernel:
+        history = None if k.history is None else (*k.history, k.summary()[None])
+        return k.replace(layer=k.layer + 1, history=history)
 
 
 class Serial(Layer):
@@ -96,6 +126,11 @@ class Serial(Layer):
                 s = layer(run.path(name), s)
         return s
 
+    def kernel(self, name: str, k: Kernel) -> Kernel:
+        for layer in self.layers:
+            k = layer.kernel(f"layer{k.layer}", k)
+        return k
+
 
 class Residual(Layer):
     """skip * s + branch * body(s)."""
@@ -113,70 +148,15 @@ class Residual(Layer):
             )
         return jax.numpy.asarray(self.skip * s + self.branch * update)
 
-
-class Repeat(Layer):
-    """`body`, `times` times over, with fresh parameters each time. The sampler scans it.
-
-    An array in the body holds one value for each iteration, along its first axis. Where Repeats
-    are nested, the innermost takes the last axis, the next one the axis before it, and so on.
-    """
-
-    body: Layer
-    times: int
-
-    def __post_init__(self) -> None:
-        vars(self)["times"] = whole_number("times", self.times, least=0, most=limits.DEPTH)
-        for leaf, varies in zip(jax.tree.leaves(self.body), self.varying()):
-            if varies and len(leaf) != self.times:
-                raise InducedError(
-                    f"A list of {len(leaf)} values is inside a Repeat of {self.times} iterations. "
-                    "Give one number, or one for each iteration."
-                )
-
-    def __call__(self, name: str, s: jax.Array) -> jax.Array:
-        run = current_pass()
-        with run.active():
-            return run.repeat(self, name, s)
-
-    def varying(self) -> list[bool]:
-        """For each leaf of the body, whether its first axis runs over the iterations."""
-        leaves = jax.tree.leaves(self.body)
-        return [np.ndim(leaf) > nested for leaf, nested in zip(leaves, _nesting(self.body))]
-
-    def iteration(self, i: Any) -> Layer:
-        """The body with the values of iteration i."""
-        leaves, structure = jax.tree.flatten(self.body)
-        index = jax.numpy.asarray if is_traced(i) else lambda leaf: leaf
-        body: Layer = jax.tree.unflatten(
-            structure, [index(v)[i] if varies else v for v, varies in zip(leaves, self.varying())]
-        )
-        return body
-
-    def path(self, name: str, i: int) -> str:
-        """Taps keep the sites of the iterations apart; without any, the iteration's number does."""
-        name = current_pass().path(name)
-        return name if any(descendants(self.body, Tap)) else f"{name}.{i + 1}"
-
-
-def _nesting(tree: Any) -> list[int]:
-    """For each leaf, how many Repeats within the tree it lies in."""
-    parts = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Repeat))
-    return [
-        depth
-        for part in parts
-        for depth in ([d + 1 for d in _nesting(part.body)] if isinstance(part, Repeat) else [0])
-    ]
-
-
-def stack(blocks: Iterable[Layer]) -> Serial:
-    """The blocks in order, with each run that differs only in its numbers folded into a Repeat."""
-    folded: list[Layer] = []
-    for _, group in itertools.groupby(blocks, key=jax.tree.structure):
-        run = list(group)
-        scalars = all(np.ndim(leaf) == 0 for leaf in jax.tree.leaves(run))
-        # Stacking with a traced number would hide the concrete zeros that the model must see.
-        if len(run) > 1 and scalars and not is_traced(run) and not any(descendants(run, Repeat)):
-            folded.append(Repeat(jax.tree.map(lambda *values: np.array(values), *run), len(run)))
-        else:
-            folded.extend(run)
-    return Serial(*folded)
+    def kernel(self, name: str, k: Kernel) -> Kernel:
+        update = self.body.kernel(name, k.replace(fresh=False))
+        # Second moments add if the two paths are independent and one of them has mean 0.
+        if k.finite or not update.fresh or not (k.gaussian or update.gaussian):
+            raise NoTheory(
+                f"The Residual at {name} has no infinite-width rule: it needs an affine map before "
+                "it and one in its body, and one of its two paths must end in an affine map."
+            )
+        skipped, update = k.scale(self.skip), update.scale(self.branch)
+        names = [name for name in (*k.BLOCKS, "ntk") if getattr(k, name) is not None]
+        sums = {name: getattr(skipped, name) + getattr(update, name) for name in names}
+        return update.replace(**sums, gaussian=k.gaussian and update.gaussian, fresh=k.fresh)

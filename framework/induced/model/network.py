@@ -65,19 +65,21 @@ class Network(Node):
             delta = real_number("delta", delta, least=0)
             if not is_traced(delta) and delta == 0:
                 delta = None
-        return jnp.asarray(numpyro.deterministic("f", self._run(ModelPass(delta), x)))
+        run = ModelPass(delta)
+        f = self._run(run, x)
+        return f if "f" in run.sites else jnp.asarray(numpyro.deterministic("f", f))
 
     def init(self, key: Any, x: Any) -> dict[str, jax.Array]:
         """One draw of the parameters, by site name. `key` is a JAX key or a seed."""
-        run = InitPass(jax.random.key(key) if isinstance(key, int) else key)
-        with foreign_sites(run.foreign):
+        run = InitPass(as_key(key))
+        with foreign_sites(run):
             self._run(run, x)
         return run.params
 
     def apply(self, params: Mapping[str, Any], x: Any) -> jax.Array:
         """f for the given parameters, with noise such as dropout switched off."""
         run = ApplyPass(params)
-        with foreign_sites(run.foreign):
+        with foreign_sites(run):
             return self._run(run, x)
 
     def _run(self, run: Pass, x: Any) -> jax.Array:
@@ -87,6 +89,10 @@ class Network(Node):
             s = s.astype(jnp.result_type(s, float))
         with run.active():
             return self.root("layer1", s)
+
+
+def as_key(key: Any) -> Any:
+    return jax.random.key(key) if isinstance(key, int) else key
 
 
 def require_network(net: Any) -> Network:

@@ -6,7 +6,7 @@ code thereby states a NumPyro model, makes initial parameters, applies given one
 
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -21,8 +21,8 @@ from induced.errors import InducedError
 from induced.model.node import is_traced
 
 if TYPE_CHECKING:
-    from induced.model.layers import Repeat
     from induced.model.prior import Prior
+    from induced.model.repeat import Repeat
 
 Shape = tuple[int, ...]
 LAYER_HEAD = re.compile(r"layer(\d+)(?=\.|$)")
@@ -78,6 +78,25 @@ class Pass:
         weights = prior.weights(name, s.shape[-1], width)
         return jnp.matmul(s, weights.T, precision="highest") + prior.bias(name, width)
 
+    def key(self) -> jax.Array | None:
+        """A fresh JAX key for code that draws by itself, or None where noise is off."""
+        return None
+
+    def foreign(self, site: str, distribution: Any, shape: Shape) -> jax.Array:
+        """The value of a `numpyro.sample` call that a layer makes itself."""
+        raise NotImplementedError
+
+    def observe(self, site: str, distribution: Any, shape: Shape) -> jax.Array:
+        """The value of a likelihood's site. Only the sampler draws it."""
+        return jnp.zeros_like(jax.eval_shape(lambda: distribution.sample(jax.random.key(0), shape)))
+
+    def record(self, kind: str, site: str, value: Any) -> Any:
+        return value
+
+    def touch(self, s: jax.Array, taps_ahead: int = 0) -> jax.Array:
+        """Where a pass that measures gradients gets hold of a tapped signal."""
+        return s
+
     def tap(self, site: str, s: jax.Array) -> jax.Array:
         self.layer += 1
         return s
@@ -103,11 +122,15 @@ class ModelPass(Pass):
         if unit is None:
             law = dist.Normal(0.0, scale).expand(shape)
         else:
-            law = dist.TransformedDistribution(unit, AffineTransform(0.0, scale))
+            law = dist.TransformedDistribution(unit, AffineTransform(0.0, scale, unit.support))
         return jnp.asarray(numpyro.sample(site, law.to_event()))
 
     def noise(self, site: str, distribution: Any, off: Any) -> jax.Array:
         return jnp.asarray(numpyro.sample(site, distribution.to_event()))
+
+    def key(self) -> jax.Array | None:
+        key: jax.Array | None = numpyro.prng_key()
+        return key
 
     def tap(self, site: str, s: jax.Array) -> jax.Array:
         if self.delta is None:
@@ -122,21 +145,21 @@ class InitPass(Pass):
 
     def __init__(self, key: jax.Array) -> None:
         super().__init__()
-        self.key = key
+        self._key = key
         self.params: dict[str, jax.Array] = {}
 
-    def next_key(self) -> jax.Array:
-        self.key, key = jax.random.split(self.key)
+    def key(self) -> jax.Array:
+        self._key, key = jax.random.split(self._key)
         return key
 
     def parameter(self, site: str, variance: Any, shape: Shape, unit: Any = None) -> jax.Array:
-        key = self.next_key()
+        key = self.key()
         standard = jax.random.normal(key, shape) if unit is None else unit.sample(key)
         self.params[site] = jnp.sqrt(variance) * standard + 0.0  # adding 0.0 clears -0.0
         return self.params[site]
 
     def foreign(self, site: str, distribution: Any, shape: Shape) -> jax.Array:
-        self.params[site] = distribution.sample(self.next_key(), shape)
+        self.params[site] = distribution.sample(self.key(), shape)
         return self.params[site]
 
 
@@ -162,18 +185,22 @@ class ApplyPass(Pass):
 
 
 class _Foreign(numpyro.primitives.Messenger):  # type: ignore[misc]
-    def __init__(self, supply: Callable[[str, Any, Shape], jax.Array]) -> None:
+    def __init__(self, run: Pass) -> None:
         super().__init__()
-        self.supply = supply
+        self.run = run
 
     def process_message(self, msg: dict[str, Any]) -> None:
         if msg["value"] is None and msg["type"] == "sample":
-            msg["value"] = self.supply(msg["name"], msg["fn"], msg["kwargs"]["sample_shape"])
+            msg["value"] = self.run.foreign(msg["name"], msg["fn"], msg["kwargs"]["sample_shape"])
+        elif msg["value"] is None and msg["type"] == "prng_key":
+            msg["value"] = self.run.key()
+        elif msg["type"] == "control_flow" and msg["kwargs"]["rng_key"] is None:
+            msg["kwargs"]["rng_key"] = self.run.key()
         msg["stop"] = True
 
 
 @contextmanager
-def foreign_sites(supply: Callable[[str, Any, Shape], jax.Array]) -> Iterator[None]:
+def foreign_sites(run: Pass) -> Iterator[None]:
     """Serve the `numpyro.sample` calls that a layer makes itself, unseen by outer handlers."""
-    with TRACING, _Foreign(supply):
+    with TRACING, _Foreign(run):
         yield

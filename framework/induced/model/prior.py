@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from induced import limits
-from induced.errors import InducedError
+from induced.errors import InducedError, NoTheory
 from induced.model.activation import labelled
 from induced.model.checks import is_sequence, per_layer, real_number, whole_number
+from induced.model.kernel import Kernel
 from induced.model.node import Keywords, Node, evolve, is_traced
 from induced.model.passes import current_pass
 
@@ -27,6 +28,9 @@ class Prior(Node):
 
     # False under `weight_std`, where cw is the variance of a weight whatever the fan-in.
     divides_by_fan_in: ClassVar[bool] = True
+
+    # Whether a subclass gives Gaussian neurons at infinite width, even from few features.
+    gaussian_when_wide: ClassVar[bool] = False
 
     def unit(self, width: int, fan_in: int) -> Any:
         """The NumPyro distribution of a (width, fan_in) matrix whose entries have mean 0 and
@@ -62,6 +66,15 @@ class Prior(Node):
         """Randomness that is no parameter: `init` leaves it out, and `apply` uses `off`."""
         run = current_pass()
         return run.noise(run.claim(name), distribution, off)
+
+    def kernel(self, name: str, k: Kernel, width: int) -> Kernel:
+        """The infinite-width rule of `affine`."""
+        if not (self.is_gaussian or self.gaussian_when_wide):
+            raise NoTheory(
+                f"{name} has {type(self).__name__} weights. A sum of these over finitely many "
+                "features is not Gaussian, so the kernel formulas do not hold. induced.sample works."
+            )
+        return k.affine(self.weight_variance(k.width) * k.width, self.cb, width)
 
     def require_single(self, name: str) -> None:
         for option, value in (("cw", self.cw), ("cb", self.cb)):

@@ -18,6 +18,10 @@ class Plugin:
     offers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by kind, then name
     failure: str | None = None
 
+    @property
+    def module(self) -> str:
+        return str(getattr(self.source, "__name__", "")).partition(".")[0]
+
 
 def read_offers(source: object) -> dict[str, dict[str, Any]]:
     """Call the hooks of one plugin. It has a manager to itself, so a fault touches no other."""

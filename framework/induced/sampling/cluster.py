@@ -66,10 +66,7 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
 @contextmanager
 def cluster_workers(sampler: Sampler, client: Any) -> Iterator[Workers]:
     client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
-    plugins = {
-        getattr(plugin.source, "__name__", "").partition(".")[0]: plugin.name
-        for plugin in catalogue().plugins
-    }
+    plugins = {plugin.module: plugin.name for plugin in catalogue().plugins}
     # Sent once, and as a task: data that is scattered instead would be lost with its worker.
     job = client.submit(bytes, _pack(sampler), pure=False)
     yield Workers(

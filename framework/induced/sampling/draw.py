@@ -12,10 +12,11 @@ import numpy as np
 from jax import lax
 from jax.extend.core import get_opaque_trace_state
 
-from induced.model.layers import Layer, Repeat
+from induced.model.layers import Layer
 from induced.model.node import Node
 from induced.model.passes import LAYER_HEAD, Pass, Shape, foreign_sites
 from induced.model.prior import Prior
+from induced.model.repeat import Repeat
 from induced.sampling import collapse
 from induced.sampling.random import Source
 
@@ -41,7 +42,7 @@ class Tally:
 
 
 class DrawPass(Pass):
-    """`watch` reduces the signal at each tap. `touch(index, s)` may replace it."""
+    """`watch` reduces the signal at each tap. `probe(index, s)` may replace it."""
 
     def __init__(
         self,
@@ -51,11 +52,11 @@ class DrawPass(Pass):
         may_collapse: bool,
         keep: frozenset[str] = frozenset(),
         watch: Callable[[jax.Array], Any] | None = None,
-        touch: Callable[[jax.Array, jax.Array], jax.Array] | None = None,
+        probe: Callable[[jax.Array, jax.Array], jax.Array] | None = None,
     ) -> None:
         super().__init__()
         self.source, self.dtype = source, dtype
-        self.may_collapse, self.keep, self.watch, self.touch = may_collapse, keep, watch, touch
+        self.may_collapse, self.keep, self.watch, self.probe = may_collapse, keep, watch, probe
         self.taps = jnp.zeros((), np.int32)  # like self.layer - 1, but right inside a scan
         self.records: list[Record] = []
         self.tally = Tally()
@@ -65,7 +66,7 @@ class DrawPass(Pass):
 
     def run(self, layer: Layer, name: str, s: jax.Array) -> jax.Array:
         self._trace_state = get_opaque_trace_state()
-        with self.active(), foreign_sites(self.foreign), jax.default_matmul_precision("highest"):
+        with self.active(), foreign_sites(self), jax.default_matmul_precision("highest"):
             return layer(name, s)
 
     def last_factor(self, f: jax.Array) -> jax.Array | None:
@@ -88,7 +89,16 @@ class DrawPass(Pass):
     def noise(self, site: str, distribution: Any, off: Any) -> jax.Array:
         return self.foreign(site, distribution, ())
 
-    def foreign(self, site: str, distribution: Any, shape: Shape, kind: str = "weights") -> Any:
+    def key(self) -> jax.Array:
+        return self._next_source(()).jax_key()
+
+    def foreign(self, site: str, distribution: Any, shape: Shape) -> Any:
+        return self._sample("weights", site, distribution, shape)
+
+    def observe(self, site: str, distribution: Any, shape: Shape) -> Any:
+        return self._sample("observed", site, distribution, shape)
+
+    def _sample(self, kind: str, site: str, distribution: Any, shape: Shape) -> Any:
         source = self._next_source(shape + distribution.shape())
         return self.record(kind, site, distribution.sample(source.jax_key(), shape))
 
@@ -121,9 +131,10 @@ class DrawPass(Pass):
         noise = self._next_source((rows, width)).normal((rows, width), self.dtype)
         return jnp.matmul(collapse.factor(a), noise)
 
+    def touch(self, s: jax.Array, taps_ahead: int = 0) -> jax.Array:
+        return self.probe(self.taps + taps_ahead, s) if self.probe else s
+
     def tap(self, site: str, s: jax.Array) -> jax.Array:
-        if self.touch:
-            s = self.touch(self.taps, s)
         self._count(s.size, s.size)
         self.record("layers", site, s)
         if self.watch:

@@ -58,22 +58,28 @@ class Source(NamedTuple):
         return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
 
     def normal(self, shape: tuple[int, ...], dtype: Any) -> jax.Array:
-        if np.dtype(dtype) != np.float32:
-            return jax.random.normal(self.jax_key(), shape, dtype)
         size = math.prod(shape)
-        pairs = _normal_pairs(self.key, self.site, (size + 1) // 2)
+        pairs = _normal_pairs(self.key, self.site, (size + 1) // 2, np.dtype(dtype) == np.float64)
         return jnp.concatenate([pairs.real, pairs.imag])[:size].reshape(shape)
 
 
-@jax.jit(static_argnums=2)
-def _normal_pairs(key: jax.Array, site: jax.Array, count: int) -> jax.Array:
-    def generate() -> jax.Array:
-        return lax.complex(*box_muller(*threefry(key, lax.iota(_U, count), site.astype(_U))))
+@jax.jit(static_argnums=(2, 3))
+def _normal_pairs(key: jax.Array, site: jax.Array, count: int, double: bool) -> jax.Array:
+    """Two normals in each complex number: as two results, XLA would generate everything twice."""
 
-    # XLA would run the generator once for each of its two outputs. One complex result, behind
-    # a branch that is always taken but that the compiler cannot see through, halves the time.
-    pairs: jax.Array = lax.cond(site >= 0, generate, lambda: jnp.zeros(count, np.complex64))
-    return pairs
+    def generate() -> jax.Array:
+        if not double:
+            return lax.complex(*box_muller(*threefry(key, lax.iota(_U, count), site.astype(_U))))
+        high, low = threefry(key, lax.iota(_U, 2 * count), site.astype(_U))
+        return (high.astype(float) + (low.astype(float) + 0.5) * 2.0**-32) * 2.0**-32
+
+    # Always taken, but the compiler cannot tell, so it does not copy the generator into each use.
+    shape, dtype = (2 * count, np.float64) if double else (count, np.complex64)
+    drawn: jax.Array = lax.cond(site >= 0, generate, lambda: jnp.zeros(shape, dtype))
+    if not double:
+        return drawn
+    radius, angle = jnp.sqrt(-2 * jnp.log(drawn[:count])), 2 * math.pi * drawn[count:]
+    return lax.complex(radius * jnp.cos(angle), radius * jnp.sin(angle))
 
 
 def seed_words(seed: int) -> np.ndarray[Any, Any]:

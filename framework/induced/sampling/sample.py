@@ -13,10 +13,10 @@ from induced.model.checks import one_of, whole_number
 from induced.model.inputs import as_inputs
 from induced.model.network import Network, require_network
 from induced.sampling.cluster import cluster_workers, require_client
-from induced.sampling.schedule import local_workers
 from induced.sampling.collect import collect
 from induced.sampling.float_range import range_problems
 from induced.sampling.sampler import Request, Sampler
+from induced.sampling.schedule import local_workers
 from induced.sampling.tree import build_tree, make_recipe
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from induced import limits
 from induced.errors import InducedError
-from induced.model.inputs import Array
+from induced.gaussian.evaluate import Array
 from induced.model.layers import Layer
 from induced.sampling.draw import DrawPass, Record, Tally
 from induced.sampling.float_range import range_flags
@@ -61,12 +61,9 @@ class Sampler:
     def __init__(self, root: Layer, x: Array, seed: int, request: Request) -> None:
         self.root, self.x = in_dtype(root, x, request.dtype)
         self.seed, self.request = seed, request
-        leaves, self._structure = jax.tree.flatten((self.root, self.x))
-        self._leaves = leaves
+        self._leaves, self._structure = jax.tree.flatten((self.root, self.x))
         self._placed: dict[Any, Any] = {}
-        shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-        with self._precision():
-            self.plan = _plan(self._structure, shapes, request)
+        self.plan = plan_of(self.root, self.x, request)
         limits.require_memory(
             "One draw of this network on this x",
             self.working_memory,
@@ -86,7 +83,7 @@ class Sampler:
     def draw(self, chain: int, start: int, stop: int, device: Any = None) -> Draws:
         batch = self.plan.batch
         aligned = start - start % batch
-        with self._precision():
+        with jax.enable_x64(self.request.dtype == "float64"):
             if device not in self._placed:
                 self._placed[device] = jax.device_put((self._leaves, seed_words(self.seed)), device)
             compiled = _compiled(self._structure, self.request, batch, self.plan.group)
@@ -98,8 +95,13 @@ class Sampler:
         joined = [np.concatenate(part)[start - aligned : stop - aligned] for part in zip(*parts)]
         return _by_site(jax.tree.unflatten(structure, joined), lambda values, i: values[:, i])
 
-    def _precision(self) -> Any:
-        return jax.enable_x64(self.request.dtype == "float64")
+
+def plan_of(root: Layer, x: Array, request: Request) -> Plan:
+    """What a draw gives and takes, found by tracing alone."""
+    leaves, structure = jax.tree.flatten(in_dtype(root, x, request.dtype))
+    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+    with jax.enable_x64(request.dtype == "float64"):
+        return _plan(structure, shapes, request)
 
 
 def in_dtype(root: Layer, x: Array, dtype: str) -> tuple[Layer, Array]:
@@ -120,7 +122,8 @@ def in_dtype(root: Layer, x: Array, dtype: str) -> tuple[Layer, Array]:
         return leaf.astype(dtype, copy=False)
 
     whole = x.dtype.kind in "iu" and not root.takes_integers
-    return jax.tree.map(cast, root), x.astype(dtype) if whole else cast(x)
+    x = x.astype(dtype) if whole else cast(x)
+    return jax.tree.map(cast, root.prepared(x)), x
 
 
 def _one_draw(root: Layer, x: jax.Array, source: Source, request: Request) -> tuple[_Output, Tally]:

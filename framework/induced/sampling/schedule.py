@@ -88,7 +88,7 @@ def local_workers(sampler: Sampler) -> Iterator[Workers]:
     """A thread for each core, taking turns over all of this process's JAX devices."""
     devices = jax.local_devices()
     on_cpu = devices[0].platform == "cpu"
-    wanted = max(len(devices), _cores()) if on_cpu else 2 * len(devices)
+    wanted = max(len(devices), cores()) if on_cpu else 2 * len(devices)
     threads = max(1, min(wanted, limits.memory() // (4 * sampler.working_memory)))
     turns = itertools.cycle(devices)
     with one_blas_thread(), ExitStack() as stack:
@@ -99,7 +99,7 @@ def local_workers(sampler: Sampler) -> Iterator[Workers]:
         )
 
 
-def _cores() -> int:
+def cores() -> int:
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
 

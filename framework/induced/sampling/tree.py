@@ -10,7 +10,8 @@ import xarray as xr
 
 from induced.errors import InducedError
 from induced.files.recipe import FORMAT, RECIPE, require_run
-from induced.model.inputs import Array, Inputs, as_numbers
+from induced.gaussian.evaluate import Array
+from induced.model.inputs import Inputs, as_numbers
 from induced.model.network import Network
 from induced.registry.loading import catalogue
 from induced.sampling.random import STREAM

@@ -1,0 +1,157 @@
+"""The record that infinite-width rules work on."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from induced.errors import InducedError, NoTheory
+from induced.gaussian.evaluate import Array
+from induced.model.activation import Activation
+from induced.model.curves import pair_product
+from induced.model.node import Node, evolve, is_traced
+
+# Correlations this close to +-1 are +-1 but for rounding, which a kink would magnify.
+_PARALLEL = 1 - 8 * np.finfo(float).eps
+
+
+class NeedsAllPairs(Exception):
+    """A rule mixes positions, so the walk must start again and follow every pair of them."""
+
+
+class Kernel(Node):
+    """Second moments, averaged over neurons, of the signals of two blocks of inputs.
+
+    Every array has the axes (position, position2, input, input2), with positions flattened. A
+    signal without positions has one. Until a rule needs more, only equal positions are followed,
+    and position2 has length 1.
+
+    Arrays are NumPy's or JAX's: use operators, or the module `xp`. Methods return new records.
+    """
+
+    cross: Any  # between the two blocks
+    left: Any  # of each input of the first block with itself; input2 has length 1
+    right: Any  # of the second block; input has length 1
+    ntk: Any  # like cross, or None where it is not asked for
+    same: Any  # (input, input2): whether the two are one input, not merely equal ones
+    positions: tuple[int, ...]
+    width: int  # the nominal one, which only weight_std makes use of
+    all_pairs: bool
+    gaussian: bool = False  # the neurons are Gaussian with mean 0
+    finite: bool = True  # the signal is the data, whose features do not become infinitely many
+    fresh: bool = False  # new weights lie between the signal and the enclosing skip connection
+    layer: int = 1
+    history: tuple[Any, ...] | None = None  # (tap, input, input2) arrays, where they are asked for
+
+    BLOCKS: ClassVar = ("cross", "left", "right")
+
+    @property
+    def xp(self) -> Any:
+        return self.cross.__array_namespace__()
+
+    def replace(self, **changes: Any) -> "Kernel":
+        return evolve(self, **changes)
+
+    def map(self, linear: Callable[[Any], Any]) -> "Kernel":
+        """Apply a linear function to every block and to the NTK."""
+        names = self.BLOCKS if self.ntk is None else (*self.BLOCKS, "ntk")
+        return self.replace(**{name: linear(getattr(self, name)) for name in names})
+
+    def scale(self, factor: Any) -> "Kernel":
+        """The signal times a number."""
+        return self.map(lambda block: factor**2 * block)
+
+    def variances(self, block: str) -> tuple[Any, Any]:
+        """The variances of the two signals that each entry of a block pairs; they broadcast."""
+        first = self.right if block == "right" else self.left
+        second = self.left if block == "left" else self.right
+        if not self.all_pairs:
+            return first, second
+        return self._diagonal(first)[:, None], self._diagonal(second)[None]
+
+    def divide(self, fn: Callable[[Any], Any]) -> "Kernel":
+        """Each signal divided by `fn` of its own variance."""
+        divisors = {name: [fn(v) for v in self.variances(name)] for name in self.BLOCKS}
+        if self.ntk is not None:
+            divisors["ntk"] = divisors["cross"]
+        return self.replace(**{k: getattr(self, k) / a / b for k, (a, b) in divisors.items()})
+
+    def multiply_by_noise(self, mean_square: Any) -> "Kernel":
+        """Each entry of the signal times a factor of mean 1 that is drawn for it alone."""
+        count = len(self.cross)
+        itself = (np.eye(count) if self.all_pairs else np.ones((count, 1)))[:, :, None, None]
+        own, shared = (1 + (mean_square - 1) * mask for mask in (itself, itself * self.same))
+        return self.replace(
+            cross=self.cross * shared,
+            left=self.left * own,
+            right=self.right * own,
+            ntk=None if self.ntk is None else self.ntk * shared,
+            gaussian=False,
+        )
+
+    def gather(self, sources: Array, positions: tuple[int, ...]) -> "Kernel":
+        """New position p lays the features of the old positions `sources[p]` side by side.
+
+        -1 stands for zeros. This is a convolution's patches, and also flattening.
+        """
+        weights = np.where(sources >= 0, 1.0, 0.0)
+
+        def gathered(block: Any) -> Any:
+            if not self.all_pairs:
+                return (block[sources] * weights[..., None, None, None]).mean(axis=1)
+            return sum(
+                block[at[:, None], at] * (np.outer(w, w) / sources.shape[1])[..., None, None]
+                for at, w in zip(sources.T, weights.T)
+            )
+
+        width = self.width * sources.shape[1]
+        return self.map(gathered).replace(positions=positions, width=width, gaussian=False)
+
+    def average_positions(self) -> "Kernel":
+        if not self.all_pairs and len(self.cross) > 1:
+            raise NeedsAllPairs
+        return self.map(lambda block: block.mean(axis=(0, 1), keepdims=True)).replace(positions=())
+
+    def affine(self, cw: Any, cb: Any, width: int) -> "Kernel":
+        """Through new Gaussian weights and biases, which learn at the rates cw and cb."""
+        blocks = {name: cb + cw * getattr(self, name) for name in self.BLOCKS}
+        ntk = None if self.ntk is None else blocks["cross"] + cw * self.ntk
+        return self.replace(**blocks, ntk=ntk, width=width, gaussian=True, finite=False, fresh=True)
+
+    def pointwise(self, name: str, activation: Activation) -> "Kernel":
+        self.require_gaussian(name, f"The activation {activation.label}")
+        changes = {}
+        for block in self.BLOCKS:
+            pairs = self._pairs(name, block)
+            changes[block] = pair_product(activation, *pairs)
+            if block == "cross" and self.ntk is not None:
+                changes["ntk"] = self.ntk * pair_product(activation, *pairs, slope=True)
+        return self.replace(**changes, gaussian=False)
+
+    def require_gaussian(self, name: str, what: str) -> None:
+        if not self.gaussian:
+            raise NoTheory(
+                f"{what} at {name} acts on a signal that is not Gaussian, and no formula covers "
+                "that. It must follow an affine map. induced.sample still works."
+            )
+
+    def summary(self) -> Any:
+        """The NTK if it is followed, else the kernel: (input, input2), averaged over positions."""
+        block = self.cross if self.ntk is None else self.ntk
+        return (self._diagonal(block) if self.all_pairs else block[:, 0]).mean(axis=0)
+
+    def _diagonal(self, block: Any) -> Any:
+        return block[np.arange(len(block)), np.arange(len(block))]
+
+    def _pairs(self, name: str, block: str) -> tuple[Any, Any, Any]:
+        k1, k2 = self.variances(block)
+        if not is_traced(k1) and not (np.isfinite(k1).all() and np.isfinite(k2).all()):
+            raise overflow_error(name)
+        xp = self.xp
+        inverse1, inverse2 = (1 / xp.sqrt(xp.where(k > 0, k, xp.inf)) for k in (k1, k2))
+        rho = getattr(self, block) * inverse1 * inverse2
+        return k1, k2, xp.where(xp.abs(rho) >= _PARALLEL, xp.sign(rho), rho)
+
+
+def overflow_error(where: str) -> InducedError:
+    return InducedError(f"The kernel overflows float64 by {where}. Lower cw or the scale of x.")

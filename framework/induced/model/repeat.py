@@ -1,0 +1,107 @@
+"""Repeating a layer, in a form that can be scanned."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from induced import limits
+from induced.errors import InducedError
+from induced.model.checks import whole_number
+from induced.model.kernel import Kernel
+from induced.model.layers import Layer, Serial, Tap
+from induced.model.node import descendants, is_traced
+from induced.model.passes import current_pass
+
+
+class Repeat(Layer):
+    """`body`, `times` times over, with fresh parameters each time. The sampler scans it.
+
+    An array in the body holds one value for each iteration, along its first axis. Where Repeats
+    are nested, the innermost takes the last axis, the next one the axis before it, and so on.
+    """
+
+    body: Layer
+    times: int
+
+    def __post_init__(self) -> None:
+        vars(self)["times"] = whole_number("times", self.times, least=0, most=limits.DEPTH)
+        for leaf, varies in zip(jax.tree.leaves(self.body), self.varying()):
+            if varies and len(leaf) != self.times:
+                raise InducedError(
+                    f"A list of {len(leaf)} values is inside a Repeat of {self.times} iterations. "
+                    "Give one number, or one for each iteration."
+                )
+
+    def __call__(self, name: str, s: jax.Array) -> jax.Array:
+        run = current_pass()
+        with run.active():
+            return run.repeat(self, name, s)
+
+    def kernel(self, name: str, k: Kernel) -> Kernel:
+        def form(k: Kernel) -> Any:
+            bare = k.replace(layer=0, history=None)
+            return jax.tree.structure(bare), [leaf.shape for leaf in jax.tree.leaves(bare)]
+
+        for i in range(self.times):
+            before, k = k, self.iteration(i).kernel(f"layer{k.layer}", k)
+            if is_traced(k) and self.times - i > 2 and form(k) == form(before):
+                return self._scan_kernel(k, i + 1, taps=k.layer - before.layer)
+        return k
+
+    def _scan_kernel(self, k: Kernel, first: int, taps: int) -> Kernel:
+        start = k.replace(history=None if k.history is None else ())
+
+        def step(carry: Kernel, i: jax.Array) -> tuple[Kernel, Any]:
+            after = self.iteration(i).kernel(f"layer{k.layer}", carry)
+            seen = jax.numpy.concatenate(after.history) if after.history else None
+            return after.replace(layer=start.layer, history=start.history), seen
+
+        end, seen = jax.lax.scan(step, start, np.arange(first, self.times))
+        history = k.history if seen is None else (*(k.history or ()), jax.numpy.concatenate(seen))
+        return end.replace(layer=k.layer + taps * (self.times - first), history=history)
+
+    def varying(self) -> list[bool]:
+        """For each leaf of the body, whether its first axis runs over the iterations."""
+        leaves = jax.tree.leaves(self.body)
+        return [np.ndim(leaf) > nested for leaf, nested in zip(leaves, _nesting(self.body))]
+
+    def iteration(self, i: Any) -> Layer:
+        """The body with the values of iteration i."""
+        leaves, structure = jax.tree.flatten(self.body)
+        index = jax.numpy.asarray if is_traced(i) else lambda leaf: leaf
+        body: Layer = jax.tree.unflatten(
+            structure, [index(v)[i] if varies else v for v, varies in zip(leaves, self.varying())]
+        )
+        return body
+
+    def path(self, name: str, i: int) -> str:
+        """Taps keep the sites of the iterations apart; without any, the iteration's number does."""
+        name = current_pass().path(name)
+        return name if any(descendants(self.body, Tap)) else f"{name}.{i + 1}"
+
+
+def _nesting(tree: Any) -> list[int]:
+    """For each leaf, how many Repeats within the tree it lies in."""
+    parts = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Repeat))
+    return [
+        depth
+        for part in parts
+        for depth in ([d + 1 for d in _nesting(part.body)] if isinstance(part, Repeat) else [0])
+    ]
+
+
+def stack(blocks: Iterable[Layer]) -> Serial:
+    """The blocks in order, with each run that differs only in its numbers folded into a Repeat."""
+    folded: list[Layer] = []
+    for _, group in itertools.groupby(blocks, key=jax.tree.structure):
+        run = list(group)
+        scalars = all(np.ndim(leaf) == 0 for leaf in jax.tree.leaves(run))
+        # Stacking with a traced number would hide the concrete zeros that the model must see.
+        if len(run) > 1 and scalars and not is_traced(run) and not any(descendants(run, Repeat)):
+            folded.append(Repeat(jax.tree.map(lambda *values: np.array(values), *run), len(run)))
+        else:
+            folded.extend(run)
+    return Serial(*folded)

@@ -1,0 +1,89 @@
+"""Corrections of order 1 / width."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from induced import limits
+from induced.errors import InducedError
+from induced.gaussian.evaluate import Array
+from induced.gaussian.quadrature import Curve, average
+from induced.model.curves import curves_of
+from induced.model.inputs import as_inputs
+from induced.model.network import Network
+from induced.theory.kernel_covariance import kernel_covariance
+from induced.theory.stages import Stage, stages_of
+
+_RANGE = 1e140  # the square of a variance must be a float64
+
+
+def finite_width(net: Network, x: Any, pairs: bool = False) -> xr.Dataset:
+    """By (layer, input), to leading order in 1 / width.
+
+    Given the layer before, a neuron is Gaussian with a random variance G. `kernel` is its limit
+    K, `shift` is E G - K, `vertex` is Var G times the fan-in, and `excess_kurtosis` is
+    3 Var G / K^2. `pairs=True` adds `kernel_covariance`, Cov(G_ab, G_cd) over four input axes,
+    and `kernel_covariance_error`, which is 0 unless three or four of the inputs differ.
+    """
+    inputs = as_inputs(x)
+    values = inputs.values.astype(float)
+    stages = stages_of(net, values.shape)
+    if pairs and len(values) > limits.PAIRS_INPUTS:
+        needed = limits.format_bytes(16 * len(stages) * len(values) ** 4)
+        raise InducedError(
+            f"pairs=True on {len(values)} inputs needs {needed}, and the limit is "
+            f"{limits.PAIRS_INPUTS} inputs. Choose the rows of interest."
+        )
+    k = stages[0].cb + stages[0].cw * np.mean(values**2, axis=1)
+    rows = [(k, np.zeros_like(k), np.zeros_like(k))]
+    for layer, stage in enumerate(stages[1:], 2):
+        rows.append(_next_layer(stage, *rows[-1]))
+        k = rows[-1][0]
+        if not ((k == 0) | ((k > 1 / _RANGE) & (k < _RANGE))).all():
+            raise InducedError(
+                f"The variance leaves 1e-140 to 1e140 at layer {layer}, so its fluctuation leaves "
+                "float64. Bring cw nearer to a critical point."
+            )
+    k, shift, variance = np.swapaxes(rows, 0, 1)
+    by_input = {
+        "kernel": k,
+        "shift": shift,
+        "vertex": variance * [[stage.fan_in] for stage in stages],
+        "excess_kurtosis": 3 * variance / np.where(k > 0, k, 1) ** 2,
+    }
+    result = xr.Dataset(
+        {name: (("layer", "input"), array) for name, array in by_input.items()},
+        {"layer": np.arange(1, len(stages) + 1), "input": inputs.labels},
+    )
+    if pairs:
+        dims = ("layer", "input", "input2", "input3", "input4")
+        covariance, error = kernel_covariance(stages, values)
+        result["kernel_covariance"], result["kernel_covariance_error"] = (
+            (dims, covariance),
+            (dims, error),
+        )
+        result = result.assign_coords(dict.fromkeys(dims[2:], inputs.labels))
+    return result
+
+
+def _next_layer(
+    stage: Stage, k: Array, shift: Array, variance: Array
+) -> tuple[Array, Array, Array]:
+    curve = curves_of(stage.activation).value
+    g, fourth, first, second = average(curve, k, functools.partial(_moments, curve), power=4)
+    # Where k is 0 nothing fluctuates yet, so the derivatives do not matter.
+    inverse = 1 / np.where(k > 0, k, np.inf)
+    chi = stage.cw * first * inverse
+    return (
+        stage.cb + stage.cw * g,
+        chi * shift + stage.cw * second * (variance * inverse**2) / 2,
+        stage.cw**2 * np.maximum(fourth - g**2, 0) * (k > 0) / stage.fan_in + chi**2 * variance,
+    )
+
+
+def _moments(curve: Curve, z: Array, u: Array) -> Array:
+    """For g, <f^4>, k g' and k^2 g''. No derivative of f appears, so it may jump."""
+    square, u2 = curve.fn(z) ** 2, u * u
+    return np.array([square, square**2, square * (u2 - 1) / 2, square * (u2 * u2 - 6 * u2 + 3) / 4])

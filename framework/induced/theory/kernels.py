@@ -1,0 +1,193 @@
+"""`kernel` and `ntk` at infinite width, computed tile by tile."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from induced import limits
+from induced.errors import InducedError, NoTheory
+from induced.gaussian.evaluate import Array
+from induced.model.curves import NeedsNumbers
+from induced.model.inputs import as_inputs
+from induced.model.kernel import Kernel, NeedsAllPairs, overflow_error
+from induced.model.layers import Layer
+from induced.model.network import Network, require_network
+from induced.sampling.sampler import Request, in_dtype, plan_of
+from induced.sampling.schedule import cores, one_blas_thread
+
+_TILE_ENTRIES = 2**17
+_COMPILE_FROM = 100_000  # entries; for fewer, NumPy is done before XLA has compiled
+_LIVE_BLOCKS = 20  # arrays of a tile's size that a walk holds at once
+
+
+def kernel(net: Network, x: Any, x2: Any = None, layers: bool = False) -> xr.DataArray:
+    """E[f(x) f(x2)] for one output neuron, as the hidden widths go to infinity.
+
+    Dimensions are (input, input2), after (layer) with `layers=True`. A layer that has positions
+    is averaged over them.
+    """
+    return _labelled(net, x, x2, layers, "kernel")
+
+
+def ntk(net: Network, x: Any, x2: Any = None, layers: bool = False) -> xr.DataArray:
+    """The infinite-width neural tangent kernel, for learning rates cw / fan-in and cb."""
+    return _labelled(net, x, x2, layers, "ntk")
+
+
+def _labelled(net: Network, x: Any, x2: Any, layers: bool, name: str) -> xr.DataArray:
+    net, first = require_network(net), as_inputs(x)
+    second = first if x2 is None else as_inputs(x2, "x2")
+    if second.values.shape[1:] != first.values.shape[1:]:
+        raise InducedError(
+            f"x has shape {first.values.shape} and x2 {second.values.shape}. "
+            "They must agree in all but the number of rows."
+        )
+    other = None if x2 is None else second.values
+    values = kernel_values(net.root, first.values, other, layers, name == "ntk")
+    coords = {"input": first.labels, "input2": second.labels}
+    if layers:
+        coords = {"layer": np.arange(1, len(values) + 1)} | coords
+    return xr.DataArray(values if layers else values[0], coords, list(coords), name)
+
+
+def kernel_values(root: Layer, x: Array, x2: Array | None, layers: bool, tangent: bool) -> Array:
+    """Shape (layer, input, input2), with only the output unless `layers`."""
+    taps = count_taps(root, x)
+    root, x = in_dtype(root, x.astype(float, copy=False), "float64")
+    count = max(1, taps) if layers else 1
+    rows2 = len(x if x2 is None else x2)
+    needed = 8 * count * len(x) * rows2
+    limits.require_memory("This kernel", needed, "Use fewer rows, or x2= for one block at a time.")
+    try:
+        tiling = _Tiling(root, x, x2, layers and taps > 0, tangent, all_pairs=False)
+        tiling.probe()
+    except NeedsAllPairs:
+        tiling = _Tiling(root, x, x2, layers and taps > 0, tangent, all_pairs=True)
+    tiling.require_feasible()
+    return tiling.fill(np.empty((count, len(x), rows2)))
+
+
+def count_taps(root: Layer, x: Array) -> int:
+    """Also refuses an x that the layers themselves would refuse."""
+    return len(plan_of(root, x[:1], Request(dtype="float64")).taps)
+
+
+class _Tiling:
+    def __init__(
+        self, root: Layer, x: Array, x2: Array | None, layers: bool, tangent: bool, all_pairs: bool
+    ) -> None:
+        self.root, self.symmetric = root, x2 is None
+        self.x, self.x2 = x, x if x2 is None else x2.astype(float, copy=False)
+        self.layers, self.tangent, self.all_pairs = layers, tangent, all_pairs
+        self.per_pair = math.prod(x.shape[1:-1]) ** (2 if all_pairs else 1)
+        self.entries = self.per_pair * len(self.x) * len(self.x2)
+        self.walk = _compiled_walk if self.entries >= _COMPILE_FROM else _walk
+
+    def probe(self) -> None:
+        """Meet a missing rule, or one that mixes positions, before any real work."""
+        if self.per_pair > 1:
+            self._tile(np.zeros(1, int), np.zeros(1, int), _walk)
+
+    def require_feasible(self) -> None:
+        way_out = "Use fewer or smaller inputs, or a readout that does not pool positions."
+        if self.entries > limits.KERNEL_ENTRIES:
+            raise InducedError(
+                f"This kernel follows {self.entries:.2g} covariances through each layer "
+                f"({limits.format_bytes(8 * self.entries)}), and the limit is "
+                f"{limits.KERNEL_ENTRIES:.0e}. {way_out}"
+            )
+        limits.require_memory(
+            "One pair of inputs", 8 * _LIVE_BLOCKS * cores() * self.per_pair, way_out
+        )
+
+    def fill(self, result: Array) -> Array:
+        side = max(1, math.isqrt(_TILE_ENTRIES // self.per_pair))
+        blocks1, blocks2 = _blocks(len(self.x), side), _blocks(len(self.x2), side)
+        tiles = [(a, b) for a in blocks1 for b in blocks2 if not self.symmetric or a[0] <= b[0]]
+
+        def fill_tile(tile: tuple[Array, Array]) -> None:
+            a, b = tile
+            values = self._tile(a, b, self.walk)[:, : a[-1] - a[0] + 1, : b[-1] - b[0] + 1]
+            if not np.isfinite(values).all():
+                raise overflow_error("the output")
+            rows, columns = slice(a[0], a[-1] + 1), slice(b[0], b[-1] + 1)
+            if self.symmetric and rows == columns:
+                values = np.triu(values) + np.triu(values, 1).mT
+            result[:, rows, columns] = values
+            if self.symmetric:
+                result[:, columns, rows] = values.mT
+
+        with one_blas_thread():
+            try:
+                fill_tile(tiles[0])
+            except (NeedsNumbers, jax.errors.JAXTypeError):
+                self.walk = _walk
+                fill_tile(tiles[0])
+            with ThreadPoolExecutor(cores()) as pool:
+                list(pool.map(fill_tile, tiles[1:]))
+        return result
+
+    def _tile(self, a: Array, b: Array, walk: Callable[[Layer, Kernel], Any]) -> Array:
+        first, second = (
+            x[rows].reshape(len(rows), -1, x.shape[-1]) for x, rows in ((self.x, a), (self.x2, b))
+        )
+        with jax.enable_x64(True), np.errstate(over="ignore", invalid="ignore"):
+            cross = _data_moments(first, second, self.all_pairs)
+            start = Kernel(
+                cross=cross,
+                left=_own_moments(first, self.all_pairs)[..., None],
+                right=_own_moments(second, self.all_pairs)[..., None, :],
+                ntk=np.zeros_like(cross) if self.tangent else None,
+                same=(a[:, None] == b) & self.symmetric,
+                positions=self.x.shape[1:-1],
+                width=self.x.shape[-1],
+                all_pairs=self.all_pairs,
+                history=() if self.layers else None,
+            )
+            return np.asarray(walk(self.root, start))
+
+
+def _blocks(count: int, side: int) -> list[Array]:
+    """Rows in blocks of one length, so that one compilation serves; the last row pads."""
+    length = math.ceil(count / math.ceil(count / side))
+    return [np.minimum(np.arange(i, i + length), count - 1) for i in range(0, count, length)]
+
+
+def _walk(root: Layer, start: Kernel) -> Any:
+    end = root.kernel("layer1", start)
+    if end.history is not None:
+        return end.xp.concatenate(end.history)
+    if end.positions:
+        raise NoTheory(
+            "The output has positions, so it has no one kernel. Add a readout, or use layers=True."
+        )
+    return end.summary()[None]
+
+
+_compiled_walk = jax.jit(_walk)
+
+
+def _own_moments(x: Array, all_pairs: bool) -> Array:
+    moments = np.einsum("apf,aqf->pqa", x, x) if all_pairs else (x * x).sum(axis=2).T[:, None]
+    return np.asarray(moments / x.shape[-1])
+
+
+def _data_moments(first: Array, second: Array, all_pairs: bool) -> Array:
+    first, second = first.swapaxes(0, 1), second.swapaxes(0, 1)
+    first, second = first[:, None], second[None] if all_pairs else second[:, None]
+    products = first @ second.mT
+    # A long sum may round by more than a rule takes for parallel, so redo those from distances.
+    if first.shape[-1] > 4:
+        norms1, norms2 = (np.sqrt((x * x).sum(axis=-1)) for x in (first, second))
+        bound = norms1[..., None] * norms2[..., None, :]
+        p, q, a, b = close = np.nonzero(np.abs(products) > (1 - 1e-12) * bound)
+        other, sign = (q if all_pairs else p), np.sign(products[close])
+        one, two = (p, 0, a), ((0, other, b) if all_pairs else (other, 0, b))
+        gap = first[one] / norms1[one][:, None] - second[two] * (sign / norms2[two])[:, None]
+        products[close] = sign * bound[close] * (1 - (gap * gap).sum(axis=1) / 2)
+    return np.asarray(products / first.shape[-1])

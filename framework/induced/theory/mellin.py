@@ -1,0 +1,159 @@
+"""The exact law of a linear or ReLU network without bias, by inverting its Mellin transform.
+
+The output's variance G is a product of independent factors, so E G^t is known for complex t.
+Each inverse is taken on a line near its saddle point, which keeps relative accuracy in the tails.
+"""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from induced.gaussian.evaluate import Array
+from induced.model.curves import curves_of
+from induced.theory.stages import Stage
+
+_LINES = -0.5 + 2.0 ** np.arange(-7, 16, 1 / 16)  # real parts to choose from
+_LOSS = 4.0  # a line serves a point if it costs at most a factor e^4 in cancellation
+_NODES_AT_ONCE = 256
+_NEGLIGIBLE = -40.0
+
+
+def _log_normal_moment(t: Any) -> Any:
+    """log E |u|^(2t) for a standard normal u."""
+    return t * math.log(2) + special.loggamma(t + 0.5) - math.log(math.pi) / 2
+
+
+# What multiplies E G^t x^-t in each inverse. The last two have a pole at 0.
+_KERNELS: dict[str, Callable[[Array], Array]] = {
+    "density": _log_normal_moment,
+    "tail": lambda t: _log_normal_moment(t) - np.log(t),
+    "cf": lambda t: special.loggamma(-t),
+}
+
+
+class MellinLaw:
+    error = 1e-12
+    floor = 0.0
+
+    def __init__(self, k1: float, stages: list[Stage]) -> None:
+        self.log_scale = math.log(k1)
+        self.factors: Counter[tuple[int, bool]] = Counter()  # (width, whether half is cut off)
+        for stage in stages:
+            squares = curves_of(stage.activation).at(1, -1) ** 2
+            self.log_scale += math.log(2 * stage.cw * squares.max() / stage.fan_in)
+            self.factors[stage.fan_in, bool(squares.min() == 0)] += 1
+        log_alive = sum(c * math.log1p(-(0.5**n)) for (n, cut), c in self.factors.items() if cut)
+        self.alive, self.atom = math.exp(log_alive), abs(math.expm1(log_alive))
+        near_zero = self._log_moment(np.array([0, 1e-3]))
+        self.usual_size = math.exp(np.diff(near_zero)[0] / 2e-3)  # the geometric mean of sqrt(G)
+        self._line = functools.cache(self._make_line)
+
+    @staticmethod
+    def covers(stage: Stage) -> bool:
+        curves = curves_of(stage.activation)
+        low, high = np.sort(curves.at(1, -1) ** 2)
+        plain = stage.cb == 0 and stage.cw > 0 and high > 0 and low in (0, high)
+        return plain and curves.is_scale_invariant()
+
+    def log_density(self, z: Array) -> tuple[Array, Array]:
+        result = np.full(z.shape, np.inf)
+        if all(n > 1 and not cut for n, cut in self.factors):
+            result[:] = self._log_moment(np.array([-0.5]))[0] - math.log(2 * math.pi) / 2
+        log_z = np.log(z[z > 0])
+        size, value, _ = self._invert("density", 2 * log_z)
+        with np.errstate(divide="ignore"):
+            result[z > 0] = size + np.log(np.maximum(value, 0)) - log_z
+        return result, np.zeros(z.shape)
+
+    def tail(self, z: Array) -> tuple[Array, Array]:
+        result = np.full(z.shape, self.alive)
+        size, value, line = self._invert("tail", 2 * np.log(z[z > 0]))
+        result[z > 0] = np.exp(size) * value + self.alive * (line < 0)
+        return result, np.zeros(z.shape)
+
+    def cf(self, omega: Array) -> Array:
+        result = np.ones(omega.shape)
+        size, value, line = self._invert("cf", math.log(2) - 2 * np.log(omega[omega > 0]))
+        result[omega > 0] = self.atom + np.exp(size) * value + self.alive * (line > 0)
+        return result
+
+    def log_variance_moment(self, power: int) -> tuple[float, float]:
+        return float(self._log_moment(np.array([float(power)]))[0]), 0.0
+
+    def _log_moment(self, t: Array) -> Array:
+        """log E[G^t; G > 0]."""
+        total = t * self.log_scale
+        for (width, cut), count in self.factors.items():
+            half = (np.arange(1, width + 1) if cut else np.array([width])) / 2
+            log_weights = -special.gammaln(half)
+            if cut:
+                log_weights += stats.binom.logpmf(2 * half, width, 0.5)
+                # Only numbers of active neurons that matter at one end of t's real range.
+                ends = log_weights + special.gammaln(half + [[t.real.min()], [t.real.max()]])
+                matter = np.flatnonzero((ends - ends.max(axis=1)[:, None]).max(axis=0) > -60)
+                half, log_weights = (v[matter[0] : matter[-1] + 1] for v in (half, log_weights))
+            terms = log_weights + special.loggamma(half + t[:, None])
+            peak = terms.real.max(axis=1)
+            total = total + count * (peak + np.log(np.exp(terms - peak[:, None]).sum(axis=1)))
+        return np.asarray(total)
+
+    @functools.cached_property
+    def _on_real_axis(self) -> Array:
+        return self._log_moment(_LINES)
+
+    def _invert(self, kind: str, log_x: Array) -> tuple[Array, Array, Array]:
+        """(1 / 2 pi i) int kernel(t) E G^t x^-t dt = exp(size) value, and the line it was taken on."""
+        usable = (_pole_distance(kind, _LINES) > 0.015) | (_LINES < -0.25)
+        heights = np.full(len(_LINES), np.inf)
+        heights[usable] = self._on_real_axis[usable] + _KERNELS[kind](_LINES[usable] + 0j).real
+        size, value, line = np.zeros((3, len(log_x)))
+        best, least = np.zeros(len(log_x), int), np.zeros(len(log_x))
+        for part in _parts(np.arange(len(log_x))):
+            sizes = heights - np.outer(log_x[part], _LINES)
+            best[part], least[part] = sizes.argmin(axis=1), sizes.min(axis=1)
+        # Past the last line the result is below exp(-30000), which is left at 0.
+        todo = best < len(_LINES) - 1
+        size[~todo], line[~todo] = -np.inf, 1
+        while todo.any():
+            j = best[np.argmax(todo)]
+            here = heights[j] - _LINES[j] * log_x
+            served = todo & (here <= least + _LOSS)
+            y, weights = self._line(kind, j)
+            for part in _parts(np.flatnonzero(served)):
+                value[part] = (np.exp(-1j * np.outer(log_x[part], y)) @ weights).real
+            size[served], line[served] = here[served], _LINES[j]
+            todo &= ~served
+        return size, value, line
+
+    def _make_line(self, kind: str, j: int) -> tuple[Array, Array]:
+        """Nodes y >= 0 and trapezoid weights on Re t = _LINES[j], relative to the value at y = 0."""
+        c = _LINES[j]
+        distance = float(_pole_distance(kind, c))
+
+        def log_integrand(y: Array) -> Array:
+            return np.asarray(self._log_moment(c + 1j * y) + _KERNELS[kind](c + 1j * y))
+
+        peak, near = log_integrand(np.array([0, distance / 100])).real
+        width = distance / 100 / math.sqrt(2 * max(peak - near, 1e-300))
+        step = min(distance / 8, width / 3)
+        logs: list[Array] = []
+        while not logs or logs[-1].real[-8:].max() > _NEGLIGIBLE:
+            y = step * (len(logs) * _NODES_AT_ONCE + np.arange(_NODES_AT_ONCE))
+            logs.append(log_integrand(y) - peak)
+        weights = np.exp(np.concatenate(logs)) * step / math.pi
+        weights[0] /= 2
+        return step * np.arange(len(weights)), weights
+
+
+def _pole_distance(kind: str, c: Any) -> Any:
+    distance = c + 0.5 if kind == "density" else np.minimum(c + 0.5, np.abs(c))
+    return np.minimum(distance, 1 - c) if kind == "cf" else distance
+
+
+def _parts(indices: Array) -> list[Array]:
+    return np.array_split(indices, len(indices) // _NODES_AT_ONCE + 1)
