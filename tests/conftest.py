@@ -3,8 +3,8 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT
 
+from helpers import ROOT
 from induced.registry import loading
 
 

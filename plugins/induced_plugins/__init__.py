@@ -5,7 +5,12 @@ from typing import Any
 
 import induced
 from induced_plugins.activations import ACTIVATIONS
+from induced_plugins.cnn import cnn
 from induced_plugins.mlp import mlp
+from induced_plugins.priors import PRIORS
+from induced_plugins.resnet import resnet
+from induced_plugins.rnn import rnn
+from induced_plugins.transformer import transformer
 
 
 @induced.hookimpl
@@ -15,12 +20,12 @@ def induced_activations() -> dict[str, Callable[..., Any]]:
 
 @induced.hookimpl
 def induced_architectures() -> dict[str, Callable[..., induced.Layer]]:
-    return {"mlp": mlp}
+    return {"mlp": mlp, "resnet": resnet, "cnn": cnn, "rnn": rnn, "transformer": transformer}
 
 
 @induced.hookimpl
 def induced_priors() -> dict[str, type[induced.Prior]]:
-    return {"gaussian": induced.Prior}
+    return dict(PRIORS)
 
 
 @induced.hookimpl

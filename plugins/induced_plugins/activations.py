@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from induced import Activation
+from induced_plugins import closed_forms as forms
 
 
 def perceptron(z: Array) -> Array:
@@ -30,21 +31,33 @@ def gelu(z: Array) -> Array:
     return jax.nn.gelu(z, approximate=False)
 
 
+def _two_slopes(fn: Callable[..., Any], slopes: Callable[..., tuple[Any, Any]]) -> Activation:
+    """`slopes` maps the function's parameters to its slopes above and below 0."""
+    return Activation(
+        fn,
+        kinks=(0.0,),
+        kernel=lambda *pair, **given: forms.two_slopes(*pair, slopes=slopes(**given)),
+        slope_kernel=lambda *pair, **given: forms.two_slopes_slope(*pair, slopes=slopes(**given)),
+    )
+
+
 ACTIVATIONS: dict[str, Callable[..., Any]] = {
-    "perceptron": Activation(perceptron, kinks=(0.0,)),
+    "perceptron": Activation(perceptron, kinks=(0.0,), kernel=forms.perceptron),
     "sigmoid": jax.nn.sigmoid,
     "tanh": jnp.tanh,
-    "sin": jnp.sin,
-    "scale_invariant": Activation(scale_invariant, kinks=(0.0,)),
-    "linear": linear,
-    "relu": Activation(jax.nn.relu, kinks=(0.0,)),
-    "leaky_relu": Activation(leaky_relu, kinks=(0.0,)),
+    "sin": Activation(jnp.sin, kernel=forms.sin, slope_kernel=forms.sin_slope),
+    "scale_invariant": _two_slopes(
+        scale_invariant, lambda positive, negative: (positive, negative)
+    ),
+    "linear": _two_slopes(linear, lambda: (1, 1)),
+    "relu": _two_slopes(jax.nn.relu, lambda: (1, 0)),
+    "leaky_relu": _two_slopes(leaky_relu, lambda slope: (1, slope)),
     "softplus": jax.nn.softplus,
     "swish": jax.nn.silu,
     "silu": jax.nn.silu,
-    "gelu": gelu,
-    "erf": jax.scipy.special.erf,
-    "abs": Activation(jnp.abs, kinks=(0.0,)),
+    "gelu": Activation(gelu, kernel=forms.gelu, slope_kernel=forms.gelu_slope),
+    "erf": Activation(jax.scipy.special.erf, kernel=forms.erf, slope_kernel=forms.erf_slope),
+    "abs": _two_slopes(jnp.abs, lambda: (1, -1)),
     "elu": Activation(jax.nn.elu, kinks=(0.0,)),
     "selu": Activation(jax.nn.selu, kinks=(0.0,)),
     "mish": jax.nn.mish,

@@ -1,10 +1,11 @@
 """The multilayer perceptron."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import induced
 from induced import Dense, InducedError, Input, Pointwise, Serial, Tap
+from induced_plugins.parts import PriorFamily, optional_dropout, optional_norm
 
 
 @induced.instead_of(widths=("depth", "width", "outputs"))
@@ -14,23 +15,34 @@ def mlp(
     width: int = 256,
     outputs: int = 1,
     widths: Sequence[int] | None = None,
+    norm: str | None = None,
+    norm_eps: float = 1e-5,
+    dropout: float = 0.0,
     activation: induced.Activation,
-    prior: Callable[[Any, Any], induced.Prior],
+    prior: PriorFamily,
     cw: Any,
     cb: Any,
 ) -> induced.Layer:
-    """`depth` affine maps with the activation between them; `widths` lists n_1..n_L."""
+    """`depth` affine maps with the activation between them; `widths` lists n_1..n_L.
+
+    Layer norm comes before each activation, and dropout after it.
+    """
     if widths is None:
         sizes = [width] * (depth - 1) + [outputs]
     else:
         sizes = _listed_widths(widths, depth, width, outputs)
     priors = induced.priors(prior, cw, cb, len(sizes))
     first, *later = map(Dense, sizes, priors)
+    between = [
+        *optional_norm(norm, norm_eps),
+        Pointwise(activation),
+        *optional_dropout(dropout, priors[0]),
+    ]
     return Serial(
         Input("input", "feature"),
         first,
         Tap(),
-        induced.stack(Serial(Pointwise(activation), dense, Tap()) for dense in later),
+        induced.stack(Serial(*between, dense, Tap()) for dense in later),
     )
 
 

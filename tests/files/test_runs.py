@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from helpers import ROOT
 
 import induced
+from helpers import ROOT
 from induced import InducedError
 
 both_formats = pytest.mark.parametrize("name", ["run.nc", "run.zarr"])

@@ -3,9 +3,9 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import WINE
 
 import induced
+from helpers import WINE
 from induced import InducedError, InducedWarning
 from induced.files.tables import read_data, standardize
 

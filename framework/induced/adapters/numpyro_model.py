@@ -1,0 +1,197 @@
+"""`from_model`: any NumPyro model as a network."""
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro import handlers
+from numpyro.primitives import Messenger
+
+from induced.errors import InducedError, warn
+from induced.gaussian.evaluate import Array
+from induced.model.layers import Layer
+from induced.model.network import Network
+from induced.model.node import evolve, is_traced
+from induced.model.passes import TRACING, ModelPass, Pass, current_pass
+
+_NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+
+
+def from_model(model: Callable[..., Any]) -> Network:
+    """Wrap `model(x)` or `model(x, y=None)`.
+
+    f is what it returns, else its site "f", else the mean of its last observed site. Observed
+    sites are drawn into "prior_predictive", and deterministic sites that depend on x are layers.
+    """
+    if not callable(model):
+        raise InducedError(f"from_model takes a function model(x, y=None), got {model!r}.")
+    return _Builder(model)({}, {})
+
+
+@dataclass(frozen=True)
+class _Builder:
+    model: Callable[..., Any]
+    name = "from_model"
+
+    def __call__(self, given: dict[str, Any], changes: dict[str, Any]) -> Network:
+        if changes:
+            raise InducedError("A network from from_model has no options. Edit the model itself.")
+        return Network(UserModel(_Function(self.model)), self)
+
+    def complete(self, given: dict[str, Any]) -> dict[str, Any]:
+        return {"model": self.model}
+
+
+@dataclass(frozen=True)
+class _Function:
+    """The user's model. It is static even where it is a pytree, as a handler is."""
+
+    model: Callable[..., Any]
+
+    def __call__(self, x: Any, y: Any = None) -> Any:
+        parameters = list(inspect.signature(self.model).parameters.values())[1:]
+        named = [p for p in parameters if p.name in ("y", "Y", "obs")]
+        unset = [p for p in parameters if p.default in (None, p.empty) and str(p)[0] != "*"]
+        target = next(iter(named + unset), None)
+        return self.model(x) if target is None else self.model(x, **{target.name: y})
+
+
+@dataclass(frozen=True)
+class _FixedInput:
+    """An x that is compiled in, for a model that reads its values, as NumPy does."""
+
+    values: Array = field(compare=False)
+    identity: tuple[Any, ...]
+
+    def __call__(self) -> Array:
+        return self.values
+
+
+class _Roles(NamedTuple):
+    observed: frozenset[str]
+    layers: frozenset[str]
+
+
+class UserModel(Layer):
+    model: _Function
+    fixed: _FixedInput | None = None
+
+    takes_integers: ClassVar[bool] = True
+
+    def prepared(self, x: Any) -> Layer:
+        try:
+            jax.eval_shape(lambda x: list(self._trace(x).values())[:0], x)
+        except _NEEDS_VALUES:
+            return evolve(self, fixed=_FixedInput(x, (x.shape, x.dtype.str, x.tobytes())))
+        return self
+
+    def __call__(self, name: str, s: jax.Array) -> jax.Array:
+        run, x = current_pass(), self.fixed() if self.fixed else s
+        if isinstance(run, ModelPass) and run.delta is not None:
+            raise InducedError("delta cannot widen the sites of your own model. Leave it out.")
+        with _Sites(run, self._roles(x)) as sites:
+            f = self.model(x)
+        if f is None:
+            f = sites.f if sites.f is not None else _mean(sites.likelihood)
+        if not isinstance(f, jax.Array | np.ndarray):
+            raise InducedError(
+                f"The model returns a {type(f).__name__}. Return one array with a row for each "
+                "input, or return nothing and name it: numpyro.deterministic('f', ...)."
+            )
+        return jnp.asarray(f)[:, None] if f.ndim == 1 else jnp.asarray(f)
+
+    def _trace(self, x: Any, y: Any = None) -> dict[str, Any]:
+        with TRACING, handlers.block(), handlers.trace() as sites, handlers.seed(rng_seed=0):
+            self.model(x, y)
+        return dict(sites)
+
+    def _roles(self, x: Any) -> _Roles:
+        """Found by tracing alone."""
+        observed: set[str] = set()
+        layers: set[str] = set()
+
+        def inspect_sites(x: Any) -> None:
+            sites = self._trace(x)
+            for name, site in sites.items():
+                value = site.get("value")
+                # Under vmap over x, just the values that depend on x share its type.
+                follows_x = type(value) is type(x) or not is_traced(x)
+                if (
+                    site["type"] == "deterministic"
+                    and follows_x
+                    and np.shape(value)[:1] == (len(x),)
+                ):
+                    layers.add(name)
+            # With y=None a likelihood looks like a prior, so offer the model a y and see.
+            latent = [site for site in sites.values() if site["type"] == "sample"]
+            for site in reversed(latent):
+                with contextlib.suppress(TypeError, ValueError, IndexError, AssertionError):
+                    sites = self._trace(x, site["value"])
+                    break
+            observed.update(name for name, site in sites.items() if site.get("is_observed"))
+
+        try:
+            jax.eval_shape(jax.vmap(inspect_sites), x[None])
+        except _NEEDS_VALUES:
+            jax.eval_shape(lambda: inspect_sites(x))
+        return _Roles(frozenset(observed), frozenset(layers))
+
+
+class _Sites(Messenger):  # type: ignore[misc]
+    """Hands the model's sites to the pass, and remembers those that f may come from."""
+
+    def __init__(self, run: Pass, roles: _Roles) -> None:
+        super().__init__()
+        self.run, self.roles = run, roles
+        self.f = self.likelihood = None
+
+    def __enter__(self) -> "_Sites":
+        super().__enter__()
+        return self
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        name, run = msg.get("name", ""), self.run
+        is_factor = isinstance(msg.get("fn"), dist.Unit)
+        if msg["type"] == "sample" and name in self.roles.observed and not is_factor:
+            self.likelihood = msg["fn"]
+        if isinstance(run, ModelPass):
+            return  # under NumPyro's own handlers, the model stays as it was written
+        if is_factor:
+            warn(f"The factor {name} cannot be drawn from, so these draws ignore it.")
+        elif msg["type"] == "deterministic" and name in self.roles.layers:
+            msg["value"] = run.tap(name, run.touch(msg["value"]))
+        elif msg["type"] == "deterministic":
+            run.record("layers", name, msg["value"])
+        elif msg["type"] == "sample":
+            is_drawn = msg["value"] is not None and not msg["is_observed"]  # inside a scan
+            if is_drawn:
+                run.record(
+                    "observed" if name in self.roles.observed else "weights", name, msg["value"]
+                )
+            elif name in self.roles.observed:
+                msg["value"] = run.observe(name, msg["fn"], msg["kwargs"]["sample_shape"])
+
+    def postprocess_message(self, msg: dict[str, Any]) -> None:
+        if msg.get("name") == "f" and msg["type"] in ("sample", "deterministic"):
+            self.f = msg["value"]
+            self.run.sites.add("f")
+
+
+def _mean(likelihood: Any) -> Any:
+    if likelihood is None:
+        raise InducedError(
+            "The model returns nothing, and has no site 'f' and no observed site. Return its output."
+        )
+    base = likelihood
+    while isinstance(base, dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution):
+        base = base.base_dist
+    if isinstance(base, dist.CategoricalLogits | dist.CategoricalProbs):
+        return jnp.broadcast_to(base.probs, (*likelihood.shape(), base.probs.shape[-1]))
+    mean = base.loc if isinstance(base, dist.Cauchy) else base.mean
+    return jnp.broadcast_to(mean, likelihood.shape())

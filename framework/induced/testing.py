@@ -1,0 +1,243 @@
+"""Conformance checks for plugin authors: `check("my_plugin")` in a test, or `induced plugins check`."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+
+from induced.errors import InducedError, NoTheory, unknown
+from induced.gaussian.evaluate import Array
+from induced.model.activation import Activation
+from induced.model.curves import curves_of, pair_product
+from induced.model.layers import Dense
+from induced.model.network import Network
+from induced.model.node import evolve
+from induced.registry import build
+from induced.registry.catalogue import read_offers
+from induced.registry.loading import catalogue
+from induced.sampling.sample import sample
+from induced.sampling.sampler import Request, plan_of
+from induced.theory.kernels import kernel
+
+__all__ = ["Result", "check", "run_checks"]
+
+_SHAPES = ((3, 6), (3, 5, 4), (3, 4, 4, 2), (3, 8, 8, 3))
+_SMALL = {"depth": 4, "blocks": 2, "width": 16, "outputs": 8, "cw": 1.3, "cb": 0.1}
+_STANDARD_ERRORS = 5.0
+
+
+class Result(NamedTuple):
+    subject: str  # such as "activation snake"
+    check: str
+    status: str  # "passed", "failed" or "skipped"
+    message: str = ""
+
+
+class _Skip(Exception):
+    pass
+
+
+def check(target: Any, x: Any = None, **options: Any) -> list[Result]:
+    """`run_checks`, raising an AssertionError that lists every failure."""
+    results = run_checks(target, x, **options)
+    if failed := [f"{r.subject}: {r.check}: {r.message}" for r in results if r.status == "failed"]:
+        raise AssertionError("\n".join(failed))
+    return results
+
+
+def run_checks(target: Any, x: Any = None, **options: Any) -> list[Result]:
+    """Check a plugin (its name, or its module or object) or one registered name.
+
+    Architectures are built small. Give `x` and `options` where those defaults do not suit.
+    """
+    results = []
+    for kind, name, offered in _subjects(target):
+        checks = {
+            "activation": _activation_checks,
+            "architecture": lambda make: _architecture_checks(make, x, options),
+            "prior": _prior_checks,
+            "plugin": _failed_import,
+        }[kind](offered)
+        for label, run in checks:
+            try:
+                run()
+                results.append(Result(f"{kind} {name}", label, "passed"))
+            except _Skip as reason:
+                results.append(Result(f"{kind} {name}", label, "skipped", str(reason)))
+            except Exception as error:
+                results.append(Result(f"{kind} {name}", label, "failed", str(error) or repr(error)))
+                if label in ("traceable", "builds"):
+                    break
+    return results
+
+
+Checks = Iterator[tuple[str, Callable[[], object]]]
+
+
+def _subjects(target: Any) -> list[tuple[str, str, Any]]:
+    kinds = ("activation", "architecture", "prior")
+    if not isinstance(target, str):
+        offers = read_offers(target)
+        return [(kind, *item) for kind in kinds for item in offers.get(kind, {}).items()]
+    known = catalogue()
+    for plugin in known.plugins:
+        if target.replace("-", "_") in (plugin.name.replace("-", "_"), plugin.module):
+            return (
+                [("plugin", target, plugin.failure)] if plugin.failure else _subjects(plugin.source)
+            )
+    found = [
+        (kind, target, known.find(kind, target)) for kind in kinds if known.owners(kind, target)
+    ]
+    if not found:
+        names = [p.name for p in known.plugins] + [n for kind in kinds for n in known.names(kind)]
+        raise unknown("plugin or registered name", target, names)
+    return found
+
+
+def _require(holds: Any, message: str) -> None:
+    if not holds:
+        raise AssertionError(message)
+
+
+def _failed_import(failure: str) -> Checks:
+    yield "imports", lambda: _require(False, failure)
+
+
+def _activation_checks(offered: Any) -> Checks:
+    yield "traceable", lambda: build.activation(offered)
+    activation = build.activation(offered)
+    yield "pointwise", lambda: _pointwise(activation)
+    yield "finite", lambda: _finite(activation)
+    yield "declared kinks", lambda: _kinks(activation)
+    yield "closed forms", lambda: _closed_forms(activation)
+
+
+def _pointwise(activation: Activation) -> None:
+    z = np.random.default_rng(0).normal(size=(4, 5)) * 3
+    alone = [activation(np.full((1, 1), value))[0, 0] for value in z.ravel()]
+    same = np.allclose(np.ravel(activation(z)), alone, rtol=1e-4, atol=1e-6, equal_nan=True)
+    _require(same, "an entry of the result depends on other entries of z.")
+
+
+def _finite(activation: Activation) -> None:
+    z = jnp.array([-1e4, -100, -1, -1e-4, 0, 1e-4, 1, 100, 1e4])
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(activation)))(z)
+    for what, found in (("value", values), ("gradient", slopes)):
+        bad = np.asarray(z)[~np.isfinite(found)]
+        _require(not len(bad), f"the {what} is not finite at z = {bad.tolist()}.")
+
+
+def _kinks(activation: Activation) -> None:
+    declared = np.array(activation.declared_kinks())
+    if not len(declared):
+        raise _Skip("none are declared, so they are searched for.")
+    bare = curves_of(evolve(activation, kinks=tuple))
+    found = bare.value.breakpoints.within(4 * np.abs(declared).max() + 16)[1]
+    near = np.abs(declared[:, None] - found) < 1e-6
+    step = 1e-6 * np.array([[-1], [0.001], [1]])
+    bends = np.abs(np.diff(bare.slope.fn(declared + step), 2, axis=0))[0] > 1e-8
+    false = declared[~(near.any(axis=1) | bends)]
+    _require(not len(false), f"it is smooth at the declared kinks {false.tolist()}.")
+    missed = found[~near.any(axis=0)]
+    _require(not len(missed), f"it also has kinks at {missed.round(6).tolist()}.")
+
+
+def _closed_forms(activation: Activation) -> None:
+    if not (activation.kernel or activation.slope_kernel):
+        raise _Skip("it has none.")
+    general = evolve(activation, kernel=None, slope_kernel=None)
+    k = np.array([1e-3, 0.8, 20])
+    pairs = np.broadcast_arrays(k[:, None, None], k[:, None], np.array([-1, -0.6, 0, 0.3, 0.99, 1]))
+    for slope, form in ((False, activation.kernel), (True, activation.slope_kernel)):
+        if form:
+            claimed, true = (pair_product(a, *pairs, slope) for a in (activation, general))
+            error = np.abs(claimed - true) / np.abs(true).max(axis=-1, keepdims=True).clip(1e-6)
+            at = np.unravel_index(np.argmax(np.nan_to_num(error, nan=np.inf)), error.shape)
+            _require(
+                error[at] < 1e-8,
+                f"{'slope_' * slope}kernel{tuple(float(p[at]) for p in pairs)} gives "
+                f"{claimed[at]:.10g}, and quadrature {true[at]:.10g}.",
+            )
+
+
+def _prior_checks(offered: Any) -> Checks:
+    def variance() -> None:
+        net = Network(Dense(12, build.prior(offered)(2.0, 0.0)))
+        weights = _draws(net, np.eye(8), 2000)
+        _require_mean(weights.mean(axis=(1, 2)), 0.0, "a weight's mean")
+        _require_mean((weights**2).mean(axis=(1, 2)), 2 / 8, "a weight's variance, cw / fan-in,")
+
+    yield "builds", lambda: build.prior(offered)
+    yield "variance", variance
+
+
+def _architecture_checks(make: Any, x: Any, options: dict[str, Any]) -> Checks:
+    accepted = inspect.signature(make).parameters
+    options = {key: value for key, value in _SMALL.items() if key in accepted} | options
+    yield "builds", lambda: build.network(make, **options)
+    net = build.network(make, **options)
+    x = _fitting_input(net) if x is None else np.asarray(x)
+    yield "site names", lambda: jax.eval_shape(lambda: _trace_sites(net, x))
+    yield "sampler against weights", lambda: _sampler_agrees(net, x)
+    yield "kernel against draws", lambda: _kernel_agrees(net, x)
+
+
+def _fitting_input(net: Network) -> Array:
+    """The first of a few shapes that the network takes."""
+    candidates = [np.random.default_rng(0).normal(size=shape) + 0.5 for shape in _SHAPES]
+    for x in candidates:
+        try:
+            plan_of(net.root, x, Request())
+        except (InducedError, TypeError, ValueError):
+            continue
+        return x
+    return candidates[0]
+
+
+def _trace_sites(net: Network, x: Array) -> None:
+    handlers.trace(handlers.seed(net.model, 0)).get_trace(x)  # which refuses a repeated name
+
+
+def _draws(net: Network, x: Array, count: int) -> Array:
+    return (
+        sample(net, x, count, progress=False)["prior_predictive"]["f"].to_numpy()[0].astype(float)
+    )
+
+
+def _products(f: Array) -> Array:
+    f = f.reshape(*f.shape[:2], -1)
+    return np.asarray(f @ f.mT / f.shape[-1])
+
+
+def _require_mean(values: Array, expected: Any, what: str, slack: Any = 1e-6) -> None:
+    mean, error = values.mean(axis=0), values.std(axis=0) / np.sqrt(len(values))
+    excess = np.atleast_1d(np.abs(mean - expected) - _STANDARD_ERRORS * error - slack)
+    at = np.argmax(np.nan_to_num(excess, nan=np.inf))
+    got, wanted = (np.broadcast_to(v, excess.shape).flat[at] for v in (mean, expected))
+    _require(excess.flat[at] <= 0, f"{what} should be {wanted:.4g}, and draws give {got:.4g}.")
+
+
+def _sampler_agrees(net: Network, x: Array) -> None:
+    count = 4000
+    keys = jax.random.split(jax.random.key(0, impl="rbg"), count)  # rbg compiles far faster
+    by_model = jax.jit(lambda keys: jax.lax.map(lambda k: handlers.seed(net.model, k)(x), keys))
+    slow, fast = np.asarray(by_model(keys), float), _draws(net, x, count)
+    for what, power in (("second", 1), ("fourth", 2)):
+        a, b = _products(fast**power), _products(slow**power)
+        _require_mean(a - b + b.mean(axis=0), b.mean(axis=0), f"a {what} moment of net.model")
+
+
+def _kernel_agrees(net: Network, x: Array) -> None:
+    if "width" not in net.options:
+        raise _Skip("it has no option `width` to make large.")
+    wide = net.replace(width=256)
+    try:
+        expected = kernel(wide, x).to_numpy()
+    except NoTheory as reason:
+        raise _Skip(str(reason)) from None
+    slack = 0.03 * np.abs(expected).max()  # for corrections of order depth / width
+    _require_mean(_products(_draws(wide, x, 1500)), expected, "by the rule, an entry", slack)

@@ -1,0 +1,87 @@
+"""<f(z1) f(z2)> and <f'(z1) f'(z2)> for Gaussians of variances k1 and k2 and correlation rho.
+
+They are arranged to keep their digits at tiny and huge variances, and at rho = +-1.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def _sine_squared(rho: Array) -> Array:
+    return (1 - rho) * (1 + rho)
+
+
+def _both_positive(rho: Array) -> Array:
+    return jnp.arccos(-rho) / (2 * jnp.pi)
+
+
+def two_slopes(k1: Array, k2: Array, rho: Array, *, slopes: tuple[Any, Any]) -> Array:
+    positive, negative = slopes
+    bend = jnp.sqrt(_sine_squared(rho)) / (2 * jnp.pi) + rho * _both_positive(rho)
+    return (
+        jnp.sqrt(k1)
+        * jnp.sqrt(k2)
+        * (positive * negative * rho + (positive - negative) ** 2 * bend)
+    )
+
+
+def two_slopes_slope(k1: Array, k2: Array, rho: Array, *, slopes: tuple[Any, Any]) -> Array:
+    positive, negative = slopes
+    return jnp.asarray(positive * negative + (positive - negative) ** 2 * _both_positive(rho))
+
+
+def perceptron(k1: Array, k2: Array, rho: Array) -> Array:
+    # At variance 0 the signal is 0, where the perceptron fires.
+    fires1, fires2 = jnp.where(k1 > 0, 0.5, 1.0), jnp.where(k2 > 0, 0.5, 1.0)
+    return jnp.where((k1 > 0) & (k2 > 0), _both_positive(rho), fires1 * fires2)
+
+
+def _shrunk(k1: Array, k2: Array, rho: Array) -> tuple[Array, Array]:
+    """a = sqrt(k1 k2 / ((1 + k1) (1 + k2))), and sqrt(1 - (a rho)^2) without cancellation."""
+    e1, e2 = 1 / (1 + k1), 1 / (1 + k2)
+    rest = _sine_squared(rho) + rho**2 * (e1 + e2 - e1 * e2)
+    return jnp.sqrt(k1 * e1) * jnp.sqrt(k2 * e2), jnp.sqrt(rest)
+
+
+def erf(k1: Array, k2: Array, rho: Array) -> Array:
+    a, rest = _shrunk(2 * k1, 2 * k2, rho)
+    return 2 / jnp.pi * jnp.arctan2(a * rho, rest)
+
+
+def erf_slope(k1: Array, k2: Array, rho: Array) -> Array:
+    rest = _shrunk(2 * k1, 2 * k2, rho)[1]
+    return 4 / jnp.pi / (jnp.sqrt(1 + 2 * k1) * jnp.sqrt(1 + 2 * k2) * rest)
+
+
+def _waves(k1: Array, k2: Array, rho: Array) -> tuple[Array, Array]:
+    s1, s2, size = jnp.sqrt(k1), jnp.sqrt(k2), jnp.abs(rho)
+    return jnp.exp(-((s1 - s2) ** 2) / 2 - s1 * s2 * (1 - size)) / 2, -2 * s1 * s2 * size
+
+
+def sin(k1: Array, k2: Array, rho: Array) -> Array:
+    envelope, exponent = _waves(k1, k2, rho)
+    return -jnp.sign(rho) * envelope * jnp.expm1(exponent)
+
+
+def sin_slope(k1: Array, k2: Array, rho: Array) -> Array:
+    envelope, exponent = _waves(k1, k2, rho)
+    return envelope * (1 + jnp.exp(exponent))
+
+
+def _gelu_per_scale(k1: Array, k2: Array, rho: Array) -> Array:
+    a, rest = _shrunk(k1, k2, rho)
+    curved = a * (rest + rho**2 / (1 + k1) / (1 + k2) / rest)
+    return rho / 4 + (rho * jnp.arctan2(a * rho, rest) + curved) / (2 * jnp.pi)
+
+
+def gelu(k1: Array, k2: Array, rho: Array) -> Array:
+    return jnp.sqrt(k1) * jnp.sqrt(k2) * _gelu_per_scale(k1, k2, rho)
+
+
+def gelu_slope(k1: Array, k2: Array, rho: Array) -> Array:
+    # Price's theorem: the derivative in the covariance is the average of the slopes' product.
+    tangent = jnp.ones_like(rho)
+    return jnp.asarray(jax.jvp(lambda r: _gelu_per_scale(k1, k2, r), (rho,), (tangent,))[1])

@@ -1,0 +1,74 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro import handlers
+from numpyro.contrib.control_flow import scan
+
+import induced
+from helpers import assert_mean, draws_of
+from induced import InducedError
+
+
+def regression(x, y=None):
+    scale = numpyro.sample("scale", dist.Uniform(1, 2))
+    with handlers.scope(prefix="hidden"):
+        w = numpyro.sample("w", dist.Normal(0, 1).expand((x.shape[1], 4)))
+        scaled = numpyro.deterministic("scaled", scale * w.T)
+        z = numpyro.deterministic("z", x @ scaled.T)
+    with numpyro.plate("rows", len(x)):
+        numpyro.sample("obs", dist.Normal(z[:, 0], 0.5), obs=y)
+
+
+def test_a_likelihood_and_hyperpriors(x):
+    net = induced.from_model(regression)
+    run = induced.sample(net, x, draws=20_000, keep=("layers", "weights"), y=x[:, 0])
+    f, obs = (run["prior_predictive"][name].to_numpy()[0] for name in ("f", "obs"))
+    assert_mean(f[..., 0] ** 2, 7 / 3 * (x**2).sum(axis=1))
+    assert_mean((obs - f[..., 0]) ** 2, 0.25)
+    assert set(run["prior"].data_vars) == {"scale", "hidden.w", "hidden.scaled", "hidden.z"}
+    assert run["observed_data"]["obs"].dims == run["prior_predictive"]["obs"].dims[2:] == ("input",)
+    params = net.init(0, x)
+    assert set(params) == {"scale", "hidden/w"}
+    np.testing.assert_allclose(
+        net.apply(params, x), params["scale"] * x @ params["hidden/w"][:, :1], 1e-5
+    )
+    assert "f" in handlers.trace(handlers.seed(net.model, 0)).get_trace(x)
+
+
+def test_a_network_inside_a_model_with_classes(x):
+    inner = induced.network("mlp", depth=1, outputs=3)
+
+    def with_site_f(x, y=None):
+        numpyro.sample("y", dist.Categorical(logits=inner.model(x)), obs=y)
+
+    def without(x, labels=None):
+        w = numpyro.sample("w", dist.Normal().expand((5, 3)))
+        numpyro.sample("y", dist.Categorical(logits=x @ w), obs=labels)
+
+    run = induced.sample(induced.from_model(with_site_f), x, draws=3000)
+    assert set(np.unique(run["prior_predictive"]["y"])) == {0, 1, 2}
+    assert_mean(run["prior_predictive"]["f"].to_numpy()[0, :, :, 0] ** 2, (x**2).mean(axis=1))
+    np.testing.assert_allclose(draws_of(induced.from_model(without), x, 5).sum(axis=-1), 1, 1e-5)
+
+
+def test_numpy_on_x_a_scan_and_data_in_a_closure(x):
+    def model(x):
+        def step(total, _):
+            return total + numpyro.sample("step", dist.Normal()), None
+
+        f = scan(step, 0.0, None, length=3)[0] * np.asarray(x)[:, 0]
+        numpyro.sample("obs", dist.Normal(f, 1), obs=jnp.zeros(4))
+        return f
+
+    run = induced.sample(induced.from_model(model), x, draws=4000)
+    assert_mean(run["prior_predictive"]["obs"].to_numpy()[0] ** 2, 1 + 3 * x[:, 0] ** 2)
+
+
+def test_a_model_with_no_output(x):
+    with pytest.raises(InducedError, match="returns nothing"):
+        induced.sample(induced.from_model(lambda x: None), x)
+    with pytest.raises(InducedError, match="one row for each input"):
+        induced.sample(induced.from_model(lambda x: jax.numpy.zeros(7)), x)

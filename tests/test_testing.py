@@ -1,0 +1,79 @@
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+import induced
+import induced_plugins
+from induced import Activation, Dense, Repeat, Serial, Tap
+from induced.registry.catalogue import read_offers
+
+SHIPPED = [
+    n for kind, names in read_offers(induced_plugins).items() if kind != "default" for n in names
+]
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_what_ships_conforms(name):
+    assert any(result.status == "passed" for result in induced.testing.check(name))
+
+
+def test_the_example_plugin_conforms(example_plugin):
+    subjects = {result.subject for result in induced.testing.check("example")}
+    assert subjects == {"activation snake", "architecture gated"}
+
+
+class ReadsItsName(induced.Layer):
+    """A scan traces one iteration for all, so this differs between model and sampler."""
+
+    def __call__(self, name, s):
+        return s * int(name.removeprefix("layer"))
+
+
+class ForgetsTheSquare(induced.Layer):
+    def __call__(self, name, s):
+        return 1.2 * s
+
+    def kernel(self, name, k):
+        return k.map(lambda block: 1.2 * block)
+
+
+class TooWide(induced.Prior):
+    def unit(self, width, fan_in):
+        return dist.Uniform(-2, 2).expand((width, fan_in))
+
+
+def architecture(*middle):
+    def make(*, width, prior, cw, cb):
+        return Serial(Dense(width, prior(cw, cb)), *middle)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("kind", "wrong", "check"),
+    [
+        ("activations", np.tanh, "traceable"),
+        ("activations", jax.nn.softmax, "pointwise"),
+        ("activations", lambda z: jnp.log(1 + jnp.exp(z)), "finite"),
+        ("activations", lambda z: jnp.where(z > 0, z, jnp.expm1(z)), "finite"),
+        ("activations", Activation(jnp.tanh, kinks=(1.0,)), "declared kinks"),
+        ("activations", Activation(jax.nn.relu6, kinks=(0.0,)), "declared kinks"),
+        ("activations", Activation(jnp.tanh, kernel=lambda k1, k2, rho: rho), "closed forms"),
+        ("priors", TooWide, "variance"),
+        ("architectures", architecture(Dense(1, induced.Prior(1.0, 0.0))), "site names"),
+        (
+            "architectures",
+            architecture(Repeat(Serial(ReadsItsName(), Tap()), 2)),
+            "sampler against",
+        ),
+        ("architectures", architecture(ForgetsTheSquare()), "kernel against draws"),
+    ],
+)
+def test_each_check_catches_a_wrong_plugin(kind, wrong, check):
+    plugin = types.SimpleNamespace(**{f"induced_{kind}": induced.hookimpl(lambda: {"bad": wrong})})
+    with pytest.raises(AssertionError, match=f"bad: {check}"):
+        induced.testing.check(plugin)
