@@ -35,7 +35,7 @@ def _two_slopes(fn: Callable[..., Any], slopes: Callable[..., tuple[Any, Any]]) 
     """`slopes` maps the function's parameters to its slopes above and below 0."""
     return Activation(
         fn,
-        kinks=(0.0,),
+        kinks=lambda **given: (0.0,) if len(set(slopes(**given))) > 1 else (),
         kernel=lambda *pair, **given: forms.two_slopes(*pair, slopes=slopes(**given)),
         slope_kernel=lambda *pair, **given: forms.two_slopes_slope(*pair, slopes=slopes(**given)),
     )

@@ -41,6 +41,7 @@ class Kernel(Node):
     finite: bool = True  # the signal is the data, whose features do not become infinitely many
     fresh: bool = False  # new weights lie between the signal and the enclosing skip connection
     layer: int = 1
+    learns: bool = True  # if not, `ntk` carries only a perturbation of the input
     history: tuple[Any, ...] | None = None  # (tap, input, input2) arrays, where they are asked for
 
     BLOCKS: ClassVar = ("cross", "left", "right")
@@ -115,7 +116,7 @@ class Kernel(Node):
     def affine(self, cw: Any, cb: Any, width: int) -> "Kernel":
         """Through new Gaussian weights and biases, which learn at the rates cw and cb."""
         blocks = {name: cb + cw * getattr(self, name) for name in self.BLOCKS}
-        ntk = None if self.ntk is None else blocks["cross"] + cw * self.ntk
+        ntk = None if self.ntk is None else self.learns * blocks["cross"] + cw * self.ntk
         return self.replace(**blocks, ntk=ntk, width=width, gaussian=True, finite=False, fresh=True)
 
     def pointwise(self, name: str, activation: Activation) -> "Kernel":

@@ -69,7 +69,7 @@ def evolve(node: N, **changes: Any) -> N:
     return changed
 
 
-def descendants(tree: Any, kind: type[N]) -> Iterator[N]:
+def descendants(tree: Any, kind: type[N] | tuple[type[N], ...]) -> Iterator[N]:
     """The outermost nodes of one class in a tree, in order."""
     leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
     return (leaf for leaf in leaves if isinstance(leaf, kind))

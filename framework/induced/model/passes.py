@@ -122,7 +122,8 @@ class ModelPass(Pass):
         if unit is None:
             law = dist.Normal(0.0, scale).expand(shape)
         else:
-            law = dist.TransformedDistribution(unit, AffineTransform(0.0, scale, unit.support))
+            entries = getattr(unit.support, "base_constraint", unit.support)
+            law = dist.TransformedDistribution(unit, AffineTransform(0.0, scale, entries))
         return jnp.asarray(numpyro.sample(site, law.to_event()))
 
     def noise(self, site: str, distribution: Any, off: Any) -> jax.Array:

@@ -48,27 +48,37 @@ def _labelled(net: Network, x: Any, x2: Any, layers: bool, name: str) -> xr.Data
             "They must agree in all but the number of rows."
         )
     other = None if x2 is None else second.values
-    values = kernel_values(net.root, first.values, other, layers, name == "ntk")
+    values = kernel_values(net.root, first.values, other, layers, name)
     coords = {"input": first.labels, "input2": second.labels}
     if layers:
         coords = {"layer": np.arange(1, len(values) + 1)} | coords
     return xr.DataArray(values if layers else values[0], coords, list(coords), name)
 
 
-def kernel_values(root: Layer, x: Array, x2: Array | None, layers: bool, tangent: bool) -> Array:
-    """Shape (layer, input, input2), with only the output unless `layers`."""
+def kernel_values(
+    root: Layer,
+    x: Array,
+    x2: Array | None,
+    layers: bool,
+    kind: str,
+    most: int = limits.KERNEL_ENTRIES,
+) -> Array:
+    """Shape (layer, input, input2), with only the output unless `layers`.
+
+    `kind` is "kernel", "ntk", or "tangent": the covariance of a small white perturbation of x.
+    """
     taps = count_taps(root, x)
-    root, x = in_dtype(root, x.astype(float, copy=False), "float64")
+    root = in_dtype(root, x[:1], "float64")[0]
     count = max(1, taps) if layers else 1
     rows2 = len(x if x2 is None else x2)
     needed = 8 * count * len(x) * rows2
     limits.require_memory("This kernel", needed, "Use fewer rows, or x2= for one block at a time.")
     try:
-        tiling = _Tiling(root, x, x2, layers and taps > 0, tangent, all_pairs=False)
+        tiling = _Tiling(root, x, x2, layers and taps > 0, kind, all_pairs=False)
         tiling.probe()
     except NeedsAllPairs:
-        tiling = _Tiling(root, x, x2, layers and taps > 0, tangent, all_pairs=True)
-    tiling.require_feasible()
+        tiling = _Tiling(root, x, x2, layers and taps > 0, kind, all_pairs=True)
+    tiling.require_feasible(most)
     return tiling.fill(np.empty((count, len(x), rows2)))
 
 
@@ -79,11 +89,11 @@ def count_taps(root: Layer, x: Array) -> int:
 
 class _Tiling:
     def __init__(
-        self, root: Layer, x: Array, x2: Array | None, layers: bool, tangent: bool, all_pairs: bool
+        self, root: Layer, x: Array, x2: Array | None, layers: bool, kind: str, all_pairs: bool
     ) -> None:
         self.root, self.symmetric = root, x2 is None
-        self.x, self.x2 = x, x if x2 is None else x2.astype(float, copy=False)
-        self.layers, self.tangent, self.all_pairs = layers, tangent, all_pairs
+        self.x, self.x2 = x, x if x2 is None else x2
+        self.layers, self.kind, self.all_pairs = layers, kind, all_pairs
         self.per_pair = math.prod(x.shape[1:-1]) ** (2 if all_pairs else 1)
         self.entries = self.per_pair * len(self.x) * len(self.x2)
         self.walk = _compiled_walk if self.entries >= _COMPILE_FROM else _walk
@@ -93,13 +103,13 @@ class _Tiling:
         if self.per_pair > 1:
             self._tile(np.zeros(1, int), np.zeros(1, int), _walk)
 
-    def require_feasible(self) -> None:
+    def require_feasible(self, most: int) -> None:
         way_out = "Use fewer or smaller inputs, or a readout that does not pool positions."
-        if self.entries > limits.KERNEL_ENTRIES:
+        if self.entries > most:
             raise InducedError(
                 f"This kernel follows {self.entries:.2g} covariances through each layer "
                 f"({limits.format_bytes(8 * self.entries)}), and the limit is "
-                f"{limits.KERNEL_ENTRIES:.0e}. {way_out}"
+                f"{most:.0e}. {way_out}"
             )
         limits.require_memory(
             "One pair of inputs", 8 * _LIVE_BLOCKS * cores() * self.per_pair, way_out
@@ -134,15 +144,19 @@ class _Tiling:
 
     def _tile(self, a: Array, b: Array, walk: Callable[[Layer, Kernel], Any]) -> Array:
         first, second = (
-            x[rows].reshape(len(rows), -1, x.shape[-1]) for x, rows in ((self.x, a), (self.x2, b))
+            x[rows].astype(float).reshape(len(rows), -1, x.shape[-1])
+            for x, rows in ((self.x, a), (self.x2, b))
         )
         with jax.enable_x64(True), np.errstate(over="ignore", invalid="ignore"):
             cross = _data_moments(first, second, self.all_pairs)
+            white = np.eye(len(cross))[..., None, None] if self.all_pairs else 1.0
+            is_tangent = self.kind == "tangent"
             start = Kernel(
                 cross=cross,
                 left=_own_moments(first, self.all_pairs)[..., None],
                 right=_own_moments(second, self.all_pairs)[..., None, :],
-                ntk=np.zeros_like(cross) if self.tangent else None,
+                ntk=None if self.kind == "kernel" else np.zeros_like(cross) + is_tangent * white,
+                learns=not is_tangent,
                 same=(a[:, None] == b) & self.symmetric,
                 positions=self.x.shape[1:-1],
                 width=self.x.shape[-1],

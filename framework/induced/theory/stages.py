@@ -27,7 +27,16 @@ def _identity(z: Any) -> Any:
 IDENTITY = Activation(_identity, name="identity")
 
 
-def stages_of(net: Network, shape: tuple[int, ...]) -> list[Stage]:
+def is_plain(net: Network, shape: tuple[int, ...]) -> bool:
+    """Whether it is affine maps with one activation between them, whatever their prior."""
+    try:
+        stages_of(net, shape, any_prior=True)
+    except NoTheory:
+        return False
+    return True
+
+
+def stages_of(net: Network, shape: tuple[int, ...], any_prior: bool = False) -> list[Stage]:
     """One stage for each affine map, for an x of this shape. The first has no activation."""
     stages: list[Stage] = []
     pending, fan_in, taps = IDENTITY, shape[-1], 0
@@ -37,7 +46,7 @@ def stages_of(net: Network, shape: tuple[int, ...]) -> list[Stage]:
         if type(layer) is Input:
             layer.require_rank(shape)
         elif type(layer) is Dense and len(shape) == 2:
-            if not layer.prior.is_gaussian:
+            if not (any_prior or layer.prior.is_gaussian):
                 raise _uncovered(f"{where} has {type(layer.prior).__name__} weights")
             cw = float(layer.prior.weight_variance(fan_in)) * fan_in
             stages.append(Stage(pending, cw, float(layer.prior.cb), fan_in, layer.width))

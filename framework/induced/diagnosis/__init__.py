@@ -1,0 +1,1 @@
+"""What the distribution means: estimates with error bars, findings, and tuning."""

@@ -1,0 +1,102 @@
+"""`calibrate`: first and last layers whose prior predictive suits y."""
+
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from induced.diagnosis import predictive
+from induced.diagnosis.predictive import Problem, make_problem
+from induced.diagnosis.scales import TRIAL_ROWS, Scales, first_layer_gain, scales_of
+from induced.errors import InducedError, warn
+from induced.gaussian.evaluate import Array
+from induced.model.inputs import as_inputs
+from induced.model.network import Network, require_network
+from induced.sampling.sample import checked_seed
+
+_VARIATION_FACTOR = 1.5
+_COVERAGE, _COVERAGE_AIM = 0.9, 0.93  # the aim leaves room for Monte Carlo error
+_CONFIDENCE = 0.5  # of the way from chance to certainty
+_LOPSIDED = 0.6  # of the way from the data's largest class share to 1
+_RESOLUTION = 1e-11  # variation below this share of the mean square is float32's rounding
+
+
+def calibrate(net: Network, x: Any, y: Any, likelihood: str = "gaussian", seed: int = 0) -> Network:
+    """Set the first layer so that x reaches it at variance 1, and the last one for y.
+
+    "gaussian": a drawn function varies over the inputs as much as y, and the 95% band of f covers
+    at least 90% of y. "bernoulli" and "categorical" read f as logits, and aim at a confidence
+    half way from chance to certainty.
+    """
+    net, inputs, seed = require_network(net), as_inputs(x), checked_seed(seed)
+    problem = make_problem(inputs, y, likelihood, seed)
+    problem.require_outputs(net)
+    scales = scales_of(net, inputs.values[:TRIAL_ROWS])
+    cw, cb = scales.cw.copy(), scales.cb.copy()
+    cw[0], cb[0] = 1 / first_layer_gain(scales, inputs, seed), min(cb[0], 1.0)
+    cw[-1], cb[-1] = (1.0 if len(cw) > 1 else cw[0]), 0.0
+    fit = _for_numbers if likelihood == "gaussian" else _for_classes
+    return fit(scales, cw, cb, problem, seed)
+
+
+def _unscaled_draws(scales: Scales, cw: Array, cb: Array, problem: Problem, seed: int) -> Array:
+    f = problem.draw(scales.applied(cw, cb), seed)
+    with np.errstate(all="ignore"):
+        varies = np.median(predictive.variation(f)) > _RESOLUTION * np.median(f**2)
+    if not (varies and np.isfinite(f).all()):
+        raise InducedError(
+            "Drawn functions overflow, or are the same on every input, and no scale of the last "
+            "layer mends that. Use induced.tune first, and standardise x."
+        )
+    return f
+
+
+def _for_numbers(scales: Scales, cw: Array, cb: Array, problem: Problem, seed: int) -> Network:
+    f = _unscaled_draws(scales, cw, cb, problem, seed)
+    drawn, wanted = predictive.variation(f), predictive.variation(problem.all_y)
+    # The variation is skewed over draws, so aim between its median and its mean.
+    gain = wanted / np.sqrt(np.median(drawn) * min(drawn.mean(), 2 * np.median(drawn)))
+    cw[-1] *= gain
+    cb[-1] = np.max(problem.all_y.mean(axis=0) ** 2)
+    offsets = np.random.default_rng(seed).normal(size=(len(f), 1, f.shape[2]))
+    while predictive.coverage(gain**0.5 * f + cb[-1] ** 0.5 * offsets, problem.y) < _COVERAGE_AIM:
+        cb[-1] = 1.2 * cb[-1] + 0.05 * wanted
+    net = scales.applied(cw, cb)
+    found = predictive.summarise(problem.draw(net, seed), problem)
+    ratio, covered = found["variation_ratio"], found["coverage"]
+    if not (1 / _VARIATION_FACTOR <= ratio <= _VARIATION_FACTOR and covered >= _COVERAGE):
+        warn(
+            f"Calibration fell short: a drawn function varies {ratio:.2g} times as much as y, and "
+            f"the band covers {covered:.0%} of y. The network must end in an affine map with a bias."
+        )
+    return net
+
+
+def _for_classes(scales: Scales, cw: Array, cb: Array, problem: Problem, seed: int) -> Network:
+    chance = 1 / problem.classes
+    natural = np.bincount(problem.all_y).max() / len(problem.all_y)
+    lopsided = natural + _LOPSIDED * (1 - natural)
+    tried = []
+    # A larger first layer drowns the biases that push all rows one way.
+    for factor in (1, 10):
+        scaled = np.append(factor * cw[0], cw[1:])
+        f = _unscaled_draws(scales, scaled, cb, problem, seed)
+        tried.append((float(np.median(predictive.largest_share(f))), scaled, f))
+        if tried[-1][0] <= lopsided:
+            break
+    share, cw, f = tried[-1] if tried[-1][0] <= lopsided else tried[0]
+    if share > lopsided:
+        warn(
+            f"The median draw puts {share:.0%} of the rows in one class, and no scale of the first "
+            "or last layer evens that out: the hidden layers make the inputs alike. Use fewer "
+            "layers, or an activation that is odd."
+        )
+    size, aim = np.median(np.abs(f)) or np.abs(f).mean(), chance + _CONFIDENCE * (1 - chance)
+
+    def excess(log_scale: float) -> float:
+        return float(np.median(predictive.confidence(np.exp(log_scale) * f / size)) - aim)
+
+    if excess(20) < 0:
+        raise InducedError("Most drawn functions are 0 on most rows. Use a wider network.")
+    cw[-1] *= (np.exp(optimize.brentq(excess, -20, 20, xtol=1e-3)) / size) ** 2
+    return scales.applied(cw, cb)

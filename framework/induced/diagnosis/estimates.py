@@ -1,0 +1,87 @@
+"""Variance and kurtosis from draws, with 95% intervals and whether to believe them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from arviz_stats.base import array_stats
+from scipy import special
+
+from induced.gaussian.evaluate import Array
+
+LEAST_EFFECTIVE_DRAWS = 200
+LARGEST_TAIL_SHAPE = 0.7
+_Z95 = 1.959964
+
+
+class Estimate(NamedTuple):
+    value: Array
+    low: Array
+    high: Array
+    reliable: Array
+
+
+class Summands(NamedTuple):
+    """Per draw and input, what averages to the second and fourth moments.
+
+    Logarithms, since a float cannot hold the fourth power of all that it can hold.
+    """
+
+    log_second: Array  # (draw, input)
+    log_fourth: Array
+    pooled: float  # the neurons that each is a mean over; inf where they are integrated out
+
+    @classmethod
+    def of_gaussian(cls, log_variance: Array) -> "Summands":
+        return cls(log_variance, np.log(3) + 2 * log_variance, np.inf)
+
+
+def estimate(summands: Summands) -> tuple[Estimate, Estimate]:
+    """The variance and the excess kurtosis. Intervals are by the delta method, on a log scale."""
+    count = len(summands.log_second)
+    with np.errstate(all="ignore"):
+        log_m2, log_m4 = (special.logsumexp(y, axis=0) - np.log(count) for y in summands[:2])
+        is_zero = log_m2 == -np.inf
+        second = np.where(is_zero, 1, np.exp(summands.log_second - log_m2))
+        fourth = np.where(is_zero, 1, np.exp(summands.log_fourth - log_m4))
+        spread = log_variance_spread(summands.log_second, summands.pooled)
+        alive = np.where(is_zero, 0, np.isfinite(summands.log_second).sum(axis=0))
+        trusted = [_is_reliable(y, alive, p * spread) for p, y in ((1, second), (2, fourth))]
+
+        margin = _Z95 * second.std(axis=0) / np.sqrt(count)
+        variance = Estimate(*np.exp([log_m2, log_m2 - margin, log_m2 + margin]), trusted[0])
+
+        ratio = np.where(is_zero, 3, np.exp(log_m4 - 2 * log_m2))
+        error = ratio * (fourth - 2 * second).std(axis=0) / np.sqrt(count)
+        # A mixture of Gaussians has a kurtosis of at least 3, and any law one of at least 0.
+        least = 3 if summands.pooled == np.inf else 0
+        above = np.maximum(ratio - least, 1e-300)
+        factor = np.exp(np.minimum(_Z95 * error / above, 50))
+        bounds = least - 3 + np.array([above, above / factor, above * factor])
+    return variance, Estimate(*bounds, trusted[0] & trusted[1])
+
+
+def log_variance_spread(log_second: Array, pooled: float) -> Array:
+    """The standard deviation over draws of log variance, by input, less what a mean over
+    `pooled` Gaussian neurons would show anyway. Dead and overflowed draws are left out."""
+    finite = np.isfinite(log_second)
+    count = np.maximum(finite.sum(axis=0), 1)
+    centred = np.where(finite, log_second - np.where(finite, log_second, 0).sum(axis=0) / count, 0)
+    noise = special.polygamma(1, pooled / 2)
+    return np.asarray(np.sqrt(np.maximum((centred**2).sum(axis=0) / count - noise, 0)))
+
+
+def _is_reliable(summand: Array, alive: Array, log_spread: Array) -> Array:
+    """The first two checks see a heavy tail that was drawn; the third foresees one that was not."""
+    effective = summand.sum(axis=0) ** 2 / (summand**2).sum(axis=0)
+    expected = alive * np.exp(-(log_spread**2))
+    passed = (effective >= LEAST_EFFECTIVE_DRAWS) & (expected >= LEAST_EFFECTIVE_DRAWS)
+    for i in np.flatnonzero(passed):
+        passed[i] = _tail_shape(summand[:, i]) <= LARGEST_TAIL_SHAPE
+    return np.asarray(passed)
+
+
+def _tail_shape(values: Array) -> float:
+    tail = np.sort(values)[-int(3 * np.sqrt(len(values))) :]
+    if len(np.unique(tail)) < len(tail) / 2:
+        return -np.inf  # a few repeated values, which no Pareto law describes
+    return float(array_stats.pareto_khat(values[None], r_eff=1, tail="right"))

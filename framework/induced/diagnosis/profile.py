@@ -1,0 +1,128 @@
+"""How signals and gradients change through the layers: by theory if it can, else by draws."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from induced.diagnosis.estimates import log_variance_spread
+from induced.diagnosis.gradients import log_squared_gradients
+from induced.diagnosis.survey import Survey
+from induced.errors import InducedError
+from induced.gaussian.evaluate import Array
+from induced.model.layers import Layer
+from induced.theory.kernels import kernel_values
+
+THEORY_ROWS = 16
+_THEORY_ENTRIES = 3_000_000  # covariances a layer; past this, draws are quicker
+_SUDDEN = np.log(1e-8)  # rows further apart than this do not merge in one layer by rounding
+
+
+@dataclass(frozen=True)
+class Signals:
+    """Natural logarithms by layer, each the median over the inputs or over pairs of them."""
+
+    log_variance: Array
+    log_distance: Array | None  # |z - z'|^2 / (|z|^2 + |z'|^2); None without two distinct inputs
+    log_gradient: Array  # squared, up to a constant
+    top: int  # the layer that gradients are compared with
+    sources: dict[str, str]  # "theory" or "draws", for each of the three
+    why_draws: str | None
+
+
+def signals_by_theory(root: Layer, x: Array) -> tuple[Array, Array]:
+    """Log variances and log mean squared differences from the row before, as (layer, input)."""
+    k = kernel_values(root, x, None, True, "kernel", _THEORY_ENTRIES)
+    rows = np.arange(len(x))
+    variance, cross = k[:, rows, rows], k[:, rows, rows - 1]
+    total = variance + variance[:, rows - 1]
+    gap = total - 2 * cross
+    # Below this, a gap is rounding error. Inputs that start equal stay at 0.
+    gap = np.where(gap[0] > 1e-14 * total[0], np.maximum(gap, 1e-14 * total), 0)
+    with np.errstate(divide="ignore"):
+        return np.log(variance), np.log(gap)
+
+
+def signals_by_draws(drawn: Survey) -> tuple[Array, Array]:
+    def log_mean(logs: Array) -> Array:
+        overflowed = np.nan_to_num(logs, nan=np.inf, posinf=np.inf, neginf=-np.inf)
+        return np.asarray(special.logsumexp(overflowed, axis=0) - np.log(len(logs)))
+
+    return log_mean(drawn.log_second), log_mean(drawn.log_gap)
+
+
+def log_relative_distance(log_variance: Array, log_gap: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        return np.asarray(log_gap - np.logaddexp(log_variance, np.roll(log_variance, 1, axis=-1)))
+
+
+def follow(drawn: Survey, x: Array, gradient_seconds: float = 1.0) -> Signals:
+    """`x` holds the few rows that theory and gradients use."""
+    sources, why = dict.fromkeys(("variance", "distance", "gradient"), "theory"), None
+    try:
+        variance, gap = signals_by_theory(drawn.root, x)
+    except InducedError as reason:
+        sources, why = dict.fromkeys(sources, "draws"), str(reason)
+        variance, gap = signals_by_draws(drawn)
+    live, distinct = variance[0] > -np.inf, gap[0] > -np.inf
+    gradient = None
+    if why is None:
+        try:
+            gradient = _gradient_by_theory(drawn.root, x, live)
+        except InducedError as reason:
+            sources["gradient"], why = "draws", str(reason)
+    if gradient is None:
+        gradient = log_squared_gradients(drawn.root, x, drawn.seed, gradient_seconds)
+    distance = log_relative_distance(variance, gap)
+    return Signals(
+        _median(variance, live),
+        _median(distance, distinct) if distinct.any() else None,
+        gradient,
+        # Pooling over positions shrinks the gradient once, which is no trouble with depth.
+        int(np.flatnonzero(drawn.ranks == drawn.ranks[0])[-1]),
+        sources,
+        why,
+    )
+
+
+def _gradient_by_theory(root: Layer, x: Array, live: Array) -> Array:
+    """A gradient shrinks on its way back by the factor that a perturbation shrinks on its way up."""
+    tangent = kernel_values(root, x, None, True, "tangent", _THEORY_ENTRIES)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        growth = np.log(np.maximum(np.einsum("laa->la", tangent), 1e-300))
+    return _median(growth[-1] - growth, live)
+
+
+def _median(values: Array, chosen: Array) -> Array:
+    """The lower median over the chosen inputs, which is well defined for infinities too."""
+    values = np.sort(values[:, chosen] if chosen.any() else values, axis=1)
+    return np.asarray(values[:, (values.shape[1] - 1) // 2])
+
+
+def fluctuation(drawn: Survey) -> Array:
+    """By layer, the standard deviation of log variance from one initialisation to the next."""
+    spreads = []
+    for layer in range(len(drawn.taps)):
+        summands = drawn.summands(layer)
+        spreads.append(np.median(log_variance_spread(summands.log_second, summands.pooled)))
+        # A few drawn outputs say too little about their variance.
+        if layer == len(drawn.taps) - 1 and summands.pooled < 8:
+            spreads[-1] = spreads[-2] if layer else 0.0
+    return np.array(spreads)
+
+
+def dead_share(drawn: Survey) -> Array:
+    """By layer, the share of (draw, input) whose signal is lost there and stays lost: exactly 0,
+    or all at once exactly that of another input."""
+    second, gap = drawn.log_second, drawn.log_gap
+    distance = log_relative_distance(second, gap)
+
+    def lost_for_good(lost: Array, was_clear: Array) -> Array:
+        for_good = np.logical_and.accumulate(lost[:, ::-1], axis=1)[:, ::-1]
+        begins = for_good[:, 1:] & was_clear[:, :-1]
+        return np.logical_or.accumulate(np.pad(begins, ((0, 0), (1, 0), (0, 0))), axis=1)
+
+    underflow = 2 * np.log(1e10 * float(np.finfo(drawn.dtype).tiny))
+    silent = lost_for_good(second == -np.inf, second > underflow)
+    merged = lost_for_good(gap == -np.inf, (distance > _SUDDEN) & (second > underflow))
+    return np.asarray((silent | merged).mean(axis=(0, 2)))

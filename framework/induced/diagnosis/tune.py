@@ -1,0 +1,212 @@
+"""`tune`: scales that keep signals and gradients alive through the depth."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from induced.diagnosis.findings import Finding, signal_findings
+from induced.diagnosis.profile import follow
+from induced.diagnosis.scales import TRIAL_ROWS, Scales, first_layer_gain, scales_of
+from induced.diagnosis.survey import choose_rows, survey
+from induced.errors import InducedError, warn
+from induced.model.curves import Curves
+from induced.model.inputs import Inputs, as_inputs
+from induced.model.layers import Residual
+from induced.model.network import Builder, Network, require_network
+from induced.model.node import descendants, evolve
+from induced.model.repeat import Repeat
+from induced.sampling.sample import checked_seed
+from induced.theory.criticality import critical, edge_at_variance, resolve
+from induced.theory.stages import is_plain
+from induced.theory.variance_map import averages
+
+_SMALL_VARIANCE = 0.1
+_DRAWS_EACH_CHAIN = 8
+_LEVEL = np.log(10)  # gains within this factor end the search
+_SEARCH_STEPS = 6
+# (variance, the bias's share of it) at which common activations have their edge of chaos.
+_STARTS = ((1.0, 0.0), (0.1, 0.01), (2.0, 0.055), (1.0, 0.15), (12.0, 0.04), (1.0, 0.4))
+
+
+class _Setting(NamedTuple):
+    k: float  # the first layer's variance
+    cw: float
+    cb: float
+
+
+class _Trial(NamedTuple):
+    net: Network
+    gains: tuple[float, float]  # logarithms, through the depth: of variance and squared gradient
+    findings: list[Finding]
+
+    @property
+    def badness(self) -> tuple[bool, float]:
+        return bool(self.findings), float(np.abs(self.gains).max())
+
+
+def tune(net: Network, x: Any, seed: int = 0) -> Network:
+    """The network at a critical point, with its first layer scaled so that x arrives at the fixed
+    point, and each Residual's branch at 1 / sqrt(their number).
+
+    Where that leaves the gains through the depth uneven, as normalisation or an unknown
+    activation may, cw and cb are searched for. If nothing works, the error says why.
+    `induced.initialisers` gives the result as standard deviations and code.
+    """
+    net, inputs, seed = require_network(net), as_inputs(x), checked_seed(seed)
+    rows = choose_rows(inputs, TRIAL_ROWS)
+    scales = scales_of(_with_scaled_residuals(net), rows.values)
+    search = _Search(scales, first_layer_gain(scales, inputs, seed), rows, seed)
+    activation = net.options.get("activation")
+    start = None if activation is None else _critical_setting(activation)
+    if activation is not None and is_plain(scales.net, inputs.values.shape):
+        return search.network(start) if start else _without_critical_point(search, activation)
+    trials = []
+    for trial in search.trials(start):
+        trials.append(trial)
+        if trial.badness < (False, _LEVEL):
+            break
+    best = min(trials, key=lambda trial: trial.badness)
+    if best.findings:
+        raise InducedError(
+            f"No setting of cw and cb works for this network. At the best of {len(trials)} tried: "
+            f"{_reasons(best)} Make it shallower, or add skip connections."
+        )
+    return best.net
+
+
+def _critical_setting(activation: Any) -> _Setting | None:
+    points = {point.kind: point for point in reversed(critical(activation))}
+    if point := points.get("scale_invariant"):
+        # Every variance is fixed; this one gives standardised data the hidden layers' own cw.
+        return _Setting(point.cw, point.cw, 0.0)
+    if point := points.get("half_stable"):
+        return _Setting(point.k or 0.0, point.cw, point.cb)
+    if point := points.get("k_star_zero"):
+        # At variance 0 the signal fades as 1 / depth, so step along the edge of chaos.
+        cw, cb = edge_at_variance(resolve(activation), _SMALL_VARIANCE)
+        return _Setting(_SMALL_VARIANCE, *((cw, cb) if cb >= 0 else (point.cw, 0.0)))
+    return None
+
+
+def _without_critical_point(search: "_Search", activation: Any) -> Network:
+    curves = resolve(activation)
+    why = f"{curves.value.name} has no stable critical point: {_why_not_critical(curves)}."
+    square = float(averages(curves, 1.0).g)
+    trial = search.trial(_Setting(1.0, 1 / square if square else 1.0, 0.0))
+    if trial.findings:
+        raise InducedError(
+            f"{why} With the variance held level: {_reasons(trial)} "
+            "Choose another activation, or fewer layers."
+        )
+    warn(f"{why} The variance was held at 1, which will do at this depth but not at any.")
+    return trial.net
+
+
+def _why_not_critical(curves: Curves) -> str:
+    if curves.has_jump(1.0):
+        return "it jumps, so chi_perp is infinite"
+    return "no variance is a stable fixed point with both susceptibilities 1 and cb >= 0"
+
+
+def _reasons(trial: _Trial) -> str:
+    return " ".join(finding.message for finding in trial.findings)
+
+
+@dataclass(frozen=True)
+class _Search:
+    scales: Scales
+    first_gain: float
+    rows: Inputs
+    seed: int
+
+    def network(self, setting: _Setting, readout: float | None = None) -> Network:
+        cw, cb = np.full_like(self.scales.cw, setting.cw), np.full_like(self.scales.cw, setting.cb)
+        cw[-1] = readout or setting.cw
+        cw[0] = (setting.k - setting.cb * self.scales.has_bias[0]) / self.first_gain
+        return self.scales.applied(cw, cb)
+
+    def trial(self, setting: _Setting, readout: float | None = None) -> _Trial:
+        """Every trial uses the same random numbers, so the gains are smooth in the setting."""
+        net = self.network(setting, readout)
+        drawn = survey(net.root, self.rows, _DRAWS_EACH_CHAIN, self.seed)
+        signals = follow(drawn, self.rows.values, gradient_seconds=0.2)
+        with np.errstate(invalid="ignore"):
+            gains = np.nan_to_num(
+                [
+                    signals.log_variance[signals.top] - signals.log_variance[0],
+                    signals.log_gradient[0] - signals.log_gradient[signals.top],
+                ],
+                nan=700,
+            ).clip(-700, 700)
+        return _Trial(net, tuple(gains), list(signal_findings(net, self.rows.values, signals)))
+
+    def trials(self, start: _Setting | None) -> Iterator[_Trial]:
+        """From each start, move cw until the two gains balance, by the secant method."""
+        cw = start.cw if start else 1.5
+        starts = [_Setting(k, cw, share * k) for k, share in _STARTS]
+        for setting in [start, *starts] if start else starts:
+            log_cw, slope = np.log(setting.cw), 2.0 * len(self.scales.cw)
+            before = None
+            for _ in range(_SEARCH_STEPS):
+                trial = self.trial(setting._replace(cw=float(np.exp(log_cw))), readout=cw)
+                yield trial
+                excess = sum(trial.gains)
+                if abs(excess) < 1:
+                    break
+                if before and (secant := (excess - before[1]) / (log_cw - before[0])) > 0:
+                    slope = secant
+                before = log_cw, excess
+                log_cw -= np.clip(excess / slope, -1.5, 1.5)
+
+
+def _with_scaled_residuals(net: Network) -> Network:
+    """A branch adds variance in proportion to its square, so these add a bounded amount."""
+    count = _count_residuals(net.root)
+    if not count or net.builder is None or isinstance(net.builder, _ScaledResiduals):
+        return net
+    if "branch" in net.options:
+        return net.replace(branch=count**-0.5)
+    return _ScaledResiduals(net.builder)(vars(net.given), {})
+
+
+def _count_residuals(tree: Any) -> int:
+    return sum(
+        node.times * _count_residuals(node.body)
+        if isinstance(node, Repeat)
+        else 1 + _count_residuals(node.body)
+        for node in descendants(tree, (Repeat, Residual))
+    )
+
+
+@dataclass(frozen=True)
+class _ScaledResiduals:
+    """For an architecture with no option `branch`: keeps the scaling through `replace`."""
+
+    inner: Builder
+
+    @property
+    def name(self) -> str:
+        return f"{self.inner.name} with scaled residuals"
+
+    def __call__(self, given: dict[str, Any], changes: dict[str, Any]) -> Network:
+        net = self.inner(given, changes)
+        branch = max(_count_residuals(net.root), 1) ** -0.5
+
+        def scaled(tree: Any) -> Any:
+            return jax.tree.map(
+                lambda node: (
+                    evolve(node, body=scaled(node.body), branch=branch)
+                    if isinstance(node, Residual)
+                    else node
+                ),
+                tree,
+                is_leaf=lambda node: isinstance(node, Residual),
+            )
+
+        return evolve(net, root=scaled(net.root), builder=self)
+
+    def complete(self, given: dict[str, Any]) -> dict[str, Any]:
+        return self.inner.complete(given)
