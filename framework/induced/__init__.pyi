@@ -1,6 +1,13 @@
 from . import testing as testing
 from .adapters.module import from_module as from_module
 from .adapters.numpyro_model import from_model as from_model
+from .diagnosis.calibrate import calibrate as calibrate
+from .diagnosis.diagnose import Diagnosis as Diagnosis
+from .diagnosis.diagnose import diagnose as diagnose
+from .diagnosis.findings import Finding as Finding
+from .diagnosis.initialisers import initialisers as initialisers
+from .diagnosis.moments import moments as moments
+from .diagnosis.tune import tune as tune
 from .errors import InducedError as InducedError
 from .errors import InducedWarning as InducedWarning
 from .errors import NoTheory as NoTheory

@@ -1,0 +1,97 @@
+"""From parsed arguments to data and networks."""
+
+import importlib.resources
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from induced.cli.parser import NETWORK_FLAGS, literal
+from induced.errors import InducedError
+from induced.files.output import output_path
+from induced.files.tables import read_data, standardize
+from induced.model.network import Network
+from induced.registry import build
+
+_WINE = "the bundled wine table (M. Forina and colleagues; UCI Machine Learning Repository)"
+
+
+class Outcome(NamedTuple):
+    text: str
+    document: dict[str, Any]  # for --json
+    status: int = 0
+
+
+@dataclass(frozen=True)
+class Data:
+    x: Any
+    y: Any
+    sentences: list[str]
+
+    @property
+    def document(self) -> dict[str, Any]:
+        return {"shape": list(self.x.shape), "notes": self.sentences}
+
+
+def load_data(arguments: Namespace) -> Data:
+    if arguments.likelihood and arguments.target is None:
+        raise InducedError("--likelihood describes a target. Name its column with --target.")
+    bundled = arguments.data is None
+    path = (
+        str(importlib.resources.files("induced") / "data/wine.csv") if bundled else arguments.data
+    )
+    header = {"yes": True, "no": False}.get(arguments.header)
+    table = read_data(path, arguments.drop, arguments.target, header, arguments.decimal)
+    scaled = bundled or arguments.standardize
+    rows, *rest = table.x.shape
+    sentences = [
+        f"Read {rows} rows x {' x '.join(map(str, rest))} columns from {_WINE if bundled else path}"
+        + (", and standardised them." if scaled else ".")
+    ]
+    if len(names := [str(name) for name in getattr(table.x, "columns", [])]) > 0:
+        shown = names if len(names) < 7 else [*names[:4], "...", names[-1]]
+        sentences.append(f"Columns: {', '.join(shown)}.")
+    sentences += table.notes
+    # Now, and not with the result: a misread file should be seen before a long run.
+    print(*sentences, sep="\n", file=sys.stderr if arguments.json else sys.stdout, flush=True)
+    return Data(standardize(table.x) if scaled else table.x, table.y, sentences)
+
+
+def checked_output(arguments: Namespace, suffixes: tuple[str, ...]) -> Path:
+    target = output_path(arguments.out, suffixes)
+    if arguments.data and Path(arguments.data).resolve() == target.resolve():
+        raise InducedError(f"--out {arguments.out} would overwrite the data. Choose another name.")
+    return target
+
+
+def make_network(arguments: Namespace) -> Network:
+    options = _settings(arguments.set, "--set")
+    for flag in NETWORK_FLAGS:
+        if (text := getattr(arguments, flag)) is not None:
+            if flag in options:
+                raise InducedError(f"{flag} is given by both --{flag} and --set. Give it once.")
+            options[flag] = literal(text)
+    if isinstance(options.get("widths"), int):
+        options["widths"] = [options["widths"]]
+    for key, resolve in (("activation", build.activation), ("prior", build.prior)):
+        if key in options:
+            options[key] = with_parameters(resolve, str(options[key]))
+    return build.network(arguments.architecture, **options)
+
+
+def with_parameters(resolve: Callable[..., Any], text: str) -> Any:
+    """NAME:KEY=VALUE,..."""
+    name, _, listed = text.partition(":")
+    return resolve(name.strip(), **_settings(listed.split(",") if listed else [], f"{name}:"))
+
+
+def _settings(pairs: list[str], where: str) -> dict[str, Any]:
+    settings = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals or not key.strip():
+            raise InducedError(f"{where} takes KEY=VALUE, but got {pair!r}.")
+        settings[key.strip()] = literal(value)
+    return settings

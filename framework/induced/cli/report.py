@@ -1,0 +1,97 @@
+"""`induced report`."""
+
+import shlex
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+from induced.cli.common import Data, Outcome, checked_output, load_data, make_network
+from induced.diagnosis.diagnose import diagnose, plain
+from induced.diagnosis.estimates import Estimate
+from induced.diagnosis.predictive import make_problem
+from induced.diagnosis.survey import CHAINS
+from induced.errors import warn
+from induced.model.checks import whole_number
+from induced.model.network import Network
+from induced.report import page
+from induced.report.evidence import gather
+from induced.report.target import WORDS, TargetCheck, check_target
+from induced.sampling.sample import checked_seed
+from induced.sampling.tree import describe
+
+
+def run(arguments: Namespace) -> Outcome:
+    net, out = make_network(arguments), checked_output(arguments, ())
+    draws = None if arguments.draws is None else CHAINS * whole_number("draws", arguments.draws)
+    seed, data, target = checked_seed(arguments.seed), load_data(arguments), None
+    if data.y is not None:
+        net, target = _check_target(net, data, arguments, seed)
+    diagnosis = diagnose(net, data.x, draws, seed, arguments.rows, progress=None)
+    for problem in diagnosis.survey.problems:
+        warn(problem)
+    evidence = gather(diagnosis)
+    command = _command(arguments, diagnosis.survey.f.shape[1])
+    page.write(
+        page.render(diagnosis, evidence, data=data.sentences, command=command, target=target), out
+    )
+
+    labels = diagnosis.survey.inputs.labels
+    variance, kurtosis = (_in_words(found, evidence.row) for found in evidence.output)
+    lines = [
+        f"Network: {page.network_in_words(net)}",
+        page.rows_in_words(diagnosis),
+        f"Output on row {labels[evidence.row]}: variance {variance}, excess kurtosis {kurtosis}.",
+        repr(diagnosis),
+        *(_target_in_words(target) if target else []),
+        f"Wrote {out}",
+    ]
+    moments = dict(zip(("variance", "excess_kurtosis"), (e._asdict() for e in evidence.output)))
+    document = diagnosis.to_dict() | {
+        "data": data.document,
+        "architecture": net.architecture,
+        "options": describe(net.options),
+        "moments": plain({"row": list(map(str, labels))} | moments),
+        "target": target and plain(target.figures | {"notes": target.notes}),
+        "command": command,
+        "out": str(out),
+    }
+    return Outcome("\n".join(lines), document, int(arguments.strict and not diagnosis.ok))
+
+
+def _check_target(
+    net: Network, data: Data, arguments: Namespace, seed: int
+) -> tuple[Network, TargetCheck]:
+    likelihood = arguments.likelihood or (
+        "gaussian" if data.y.dtype.kind in "iuf" else "categorical"
+    )
+    if "outputs" in net.options and "outputs" not in vars(net.given):
+        net = net.replace(outputs=make_problem(data.x, data.y, likelihood, seed).outputs)
+    return net, check_target(net, data.x, data.y, arguments.target, likelihood, seed)
+
+
+def _command(arguments: Namespace, draws: int) -> str:
+    given = {word.partition("=")[0] for word in arguments.argv}
+    defaults = {"--rows": arguments.rows, "--draws": draws, "--seed": arguments.seed}
+    added = [str(word) for pair in defaults.items() if pair[0] not in given for word in pair]
+    at = arguments.argv.index("--") if "--" in arguments.argv else len(arguments.argv)
+    return shlex.join(["induced", *arguments.argv[:at], *added, *arguments.argv[at:]])
+
+
+def _in_words(found: Estimate, row: int) -> str:
+    value, low, high, reliable = (part[row] for part in found)
+    if not np.isfinite(value):
+        return "past the range of a float"
+    return f"{value:.3g} (95%: {low:.3g} to {high:.3g}{'' if reliable else '; unreliable'})"
+
+
+def _target_in_words(target: TargetCheck) -> list[Any]:
+    figures = target.figures
+    return [
+        f"Prior predictive check of {target.name}, {' and '.join(figures)} calibration:",
+        *(
+            f"  {WORDS[key]}: {' -> '.join(format(found[key], '.3g') for found in figures.values())}"
+            for key in figures["before"]
+        ),
+        *(f"  {note}" for note in target.notes),
+    ]

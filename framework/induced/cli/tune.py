@@ -1,0 +1,25 @@
+"""`induced tune`."""
+
+from argparse import Namespace
+
+from induced.cli.common import Outcome, load_data, make_network
+from induced.diagnosis.diagnose import diagnose
+from induced.diagnosis.initialisers import initialisers, standard_deviations
+from induced.diagnosis.tune import tune
+from induced.report.page import network_in_words
+from induced.sampling.tree import describe
+
+
+def run(arguments: Namespace) -> Outcome:
+    net, data = make_network(arguments), load_data(arguments)
+    tuned = tune(net, data.x, arguments.seed)
+    diagnosis, code = diagnose(tuned, data.x, seed=arguments.seed), initialisers(tuned, data.x)
+    document = {
+        "architecture": tuned.architecture,
+        "options": describe(tuned.options),
+        "layers": standard_deviations(tuned, data.x),
+        "code": code,
+        "diagnosis": diagnosis.to_dict(),
+        "data": data.document,
+    }
+    return Outcome(f"Tuned {network_in_words(tuned)}\n{diagnosis!r}\n\n{code}", document)

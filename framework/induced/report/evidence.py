@@ -1,0 +1,116 @@
+"""The numbers that a report shows beyond the verdict."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import arviz_stats
+import numpy as np
+import xarray as xr
+
+from induced.diagnosis import profile
+from induced.diagnosis.diagnose import Diagnosis
+from induced.diagnosis.estimates import Estimate, estimate
+from induced.diagnosis.moments import output_summands
+from induced.diagnosis.survey import Survey
+from induced.errors import InducedError, InducedWarning
+from induced.gaussian.evaluate import Array
+from induced.theory.criticality import CriticalPoint, critical, edge_at_variance, resolve
+from induced.theory.finite_width import finite_width
+from induced.theory.marginal import Marginal, marginal
+from induced.theory.stages import stages_of
+
+_SUMMARY_ROWS = 32
+_LEAST_DRAWS_FOR_SUMMARY = 8
+
+
+@dataclass
+class Phase:
+    point: tuple[float, float]  # (cw, cb) of the middle layer
+    critical: tuple[CriticalPoint, ...]
+    edge: tuple[Array, Array]
+
+
+@dataclass
+class Evidence:
+    """Drawn figures, and those from theory, which are None where it has none."""
+
+    row: int  # the row of median norm, which the plots single out
+    output: tuple[Estimate, Estimate]  # variance and kurtosis by input
+    layers: tuple[Estimate, Estimate]  # the same by layer, for that row
+    summary: Any  # ArviZ's table, or None
+    log_kernel: Array | None = None  # by layer, for that row
+    log_distance: Array | None = None  # (layer, pair)
+    corrected_variance: Array | None = None
+    kurtosis: Array | None = None
+    law: Marginal | None = None
+    phase: Phase | None = None
+    gaps: list[str] = field(default_factory=list)  # why something is missing
+
+
+def gather(diagnosis: Diagnosis) -> Evidence:
+    drawn, net = diagnosis.survey, diagnosis.net
+    x = drawn.inputs.values
+    norms = np.linalg.norm(x.reshape(len(x), -1).astype(float), axis=1)
+    row = int(np.argsort(norms)[len(x) // 2])
+    output = estimate(output_summands(drawn.log_variance, drawn.f))
+    found = Evidence(row, output, _by_layer(drawn, row), _summary(drawn))
+
+    @contextlib.contextmanager
+    def optional(what: str) -> Iterator[None]:
+        try:
+            with warnings.catch_warnings(action="ignore", category=InducedWarning):
+                yield
+        except InducedError as reason:
+            found.gaps.append(f"No {what}: {str(reason).split('. ')[0].rstrip('.')}.")
+
+    if diagnosis.method == "theory":
+        with optional("infinite-width kernel"):
+            variance, gap = profile.signals_by_theory(drawn.root, x)
+            found.log_kernel = variance[:, row]
+            found.log_distance = profile.log_relative_distance(variance, gap)
+    with optional("finite-width theory"):
+        corrections = finite_width(net, x[[row]]).isel(input=0)
+        found.corrected_variance = (corrections["kernel"] + corrections["shift"]).to_numpy()
+        found.kurtosis = corrections["excess_kurtosis"].to_numpy()
+        found.law = marginal(net, x[row])
+    with optional("phase diagram"):
+        found.phase = _phase(diagnosis)
+    return found
+
+
+def _by_layer(drawn: Survey, row: int) -> tuple[Estimate, Estimate]:
+    estimates = []
+    for layer in range(len(drawn.taps)):
+        second, fourth, pooled = summands = drawn.summands(layer)
+        estimates.append(estimate(type(summands)(second[:, [row]], fourth[:, [row]], pooled)))
+    variance, kurtosis = (Estimate(*map(np.concatenate, zip(*each))) for each in zip(*estimates))
+    return variance, kurtosis
+
+
+def _summary(drawn: Survey) -> Any:
+    f = drawn.f.reshape(*drawn.f.shape[:3], -1)[:, :, :_SUMMARY_ROWS, 0]
+    if f.shape[1] < _LEAST_DRAWS_FOR_SUMMARY or not np.abs(f).max() < 1e150:
+        return None
+    # ArviZ calls a constant's diagnostics NaN, with a warning that says no more than that.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        data = xr.Dataset({"f": (("chain", "draw", "input"), f)})
+        table = arviz_stats.summary(data, ci_prob=0.95, ci_kind="eti", round_to="none")
+    return table.drop(columns=["mcse_sd"]).set_axis(drawn.inputs.labels[:_SUMMARY_ROWS])
+
+
+def _phase(diagnosis: Diagnosis) -> Phase | None:
+    stages = stages_of(diagnosis.net, diagnosis.survey.inputs.values.shape)
+    if len(stages) < 2:
+        return None
+    middle = stages[len(stages) // 2]
+    curves = resolve(middle.activation)
+    points = critical(middle.activation)
+    if points and points[0].k is None:
+        edge = np.full(2, points[0].cw), np.array([0, 1e6])
+    else:
+        cw, cb = edge_at_variance(curves, np.geomspace(1e-4, 100 + 10 * middle.cb, 150))
+        edge = np.where((cb >= 0) & (cw > 0), cw, np.nan), cb
+    return Phase((middle.cw, middle.cb), points, edge)
