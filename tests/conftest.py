@@ -15,8 +15,9 @@ def own_registry(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def own_cache(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("INDUCED_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+def no_cache(monkeypatch):
+    """The command line would otherwise write to the user's cache folder."""
+    monkeypatch.setenv("INDUCED_CACHE", "")
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The command line. Nothing heavy is imported until the arguments have been parsed."""
 
+import gc
 import importlib
 import json
 import os
@@ -19,8 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings(action="default", category=InducedWarning):
         warnings.showwarning = _show_warning
         try:
+            command = _import_command(arguments.command)
             _prepare(arguments.plugin)
-            outcome = importlib.import_module(f"induced.cli.{arguments.command}").run(arguments)
+            outcome = command.run(arguments)
         except InducedError as error:
             print(f"induced: error: {error}", file=sys.stderr)
             return 2
@@ -31,6 +33,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 130
     print(json.dumps(outcome.document, allow_nan=False) if arguments.json else outcome.text)
     return int(outcome.status)
+
+
+def _import_command(name: str) -> Any:
+    # Imports make millions of objects that all stay alive; searching them for garbage takes seconds.
+    gc.disable()
+    try:
+        return importlib.import_module(f"induced.cli.{name}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:

@@ -36,7 +36,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     report = _with_network(_command(commands, "report", "a verdict, and a page of evidence"))
     report.add_argument("--rows", type=literal, default=32, help="at most this many (32)")
-    report.add_argument("--draws", type=literal, help="for each of four chains (up to 1000)")
+    report.add_argument("--draws", type=literal, help="for each of four chains (up to 500)")
     report.add_argument("--out", default="report.html", help="(report.html)")
     report.add_argument("--strict", action="store_true", help="exit 1 unless the verdict is ok")
 

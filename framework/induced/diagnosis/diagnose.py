@@ -30,7 +30,7 @@ def diagnose(
 ) -> "Diagnosis":
     """Follow variance, distance between inputs, gradients and fluctuation through the layers.
 
-    `draws` is the total, by default as many as take a few seconds, from 64 to 4,000.
+    `draws` is the total, by default as many as take a few seconds, from 64 to 2,000.
     At most `rows` rows are used, always with those of smallest and largest norm.
     """
     net, inputs = require_network(net), as_inputs(x)

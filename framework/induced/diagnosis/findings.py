@@ -80,7 +80,7 @@ def _input_scale(net: Network, x: Array, log_variance: float) -> Finding:
     data = float(np.mean(np.square(x, dtype=float)))
     is_data = x.dtype.kind == "f" or not net.root.takes_integers
     if is_data and data > 0 and not 0.1 < data < 10:
-        fix = "x = (x - x.mean(0)) / (x.std(0) + 1e-12)  # or --standardize"
+        fix = "x = (x - x.mean(axis=0)) / (x.std(axis=0) + 1e-12)  # or --standardize"
     else:
         fix = _scale_fix(net, log_variance, 2, "the first layer's")
     message = (

@@ -79,7 +79,7 @@ def follow(drawn: Survey, x: Array, gradient_seconds: float = 1.0) -> Signals:
         _median(distance, distinct) if distinct.any() else None,
         gradient,
         # Pooling over positions shrinks the gradient once, which is no trouble with depth.
-        int(np.flatnonzero(drawn.ranks == drawn.ranks[0])[-1]),
+        int(np.flatnonzero(drawn.ranks == drawn.ranks[0])[-1]) or len(drawn.taps) - 1,
         sources,
         why,
     )

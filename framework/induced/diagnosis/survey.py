@@ -10,6 +10,7 @@ from induced.diagnosis.estimates import Summands
 from induced.diagnosis.sizes import output_statistics, signal_statistics
 from induced.gaussian.evaluate import Array
 from induced.model.inputs import Inputs
+from induced.model.kernel import Kernel
 from induced.model.layers import Layer, Serial, Tap
 from induced.sampling.collect import collect
 from induced.sampling.float_range import range_problems
@@ -61,7 +62,7 @@ def draw_in_range(
 
 
 class _TappedOutput(Layer):
-    """Gives a network with no taps its output as its one layer."""
+    """Makes the output a layer, where the network does not end on a tap."""
 
     inner: Layer
 
@@ -73,9 +74,12 @@ class _TappedOutput(Layer):
     def __call__(self, name: str, s: jax.Array) -> jax.Array:
         return Serial(self.inner, Tap())(name, s if self.inner.takes_integers else 1.0 * s)
 
+    def kernel(self, name: str, k: Kernel) -> Kernel:
+        return Serial(self.inner, Tap()).kernel(name, k)
+
 
 def with_a_tap(root: Layer, x: Array) -> Layer:
-    return root if plan_of(root, x, Request()).taps else _TappedOutput(root)
+    return root if plan_of(root, x, _REQUEST).tally.ends_on_tap else _TappedOutput(root)
 
 
 @dataclass(frozen=True)
@@ -108,7 +112,7 @@ def survey(
 ) -> Survey:
     """`draws` for each of four chains; None for as many as take a few seconds."""
     root, x = with_a_tap(root, inputs.values), inputs.values
-    draws = draws or affordable_draws(root, x, _REQUEST, 4 / CHAINS, range(16, 1000))
+    draws = draws or affordable_draws(root, x, _REQUEST, 4 / CHAINS, range(16, 500))
     drawn, sampler, problems = draw_in_range(root, x, _REQUEST, draws, CHAINS, seed, progress)
     joined = {key[1]: v.reshape(-1, *v.shape[2:]).astype(float) for key, v in drawn.items()}
     return Survey(

@@ -22,7 +22,7 @@ from induced.theory.finite_width import finite_width
 from induced.theory.marginal import Marginal, marginal
 from induced.theory.stages import stages_of
 
-_SUMMARY_ROWS = 32
+_SUMMARY_ROWS = 16
 _LEAST_DRAWS_FOR_SUMMARY = 8
 
 
@@ -42,7 +42,7 @@ class Evidence:
     layers: tuple[Estimate, Estimate]  # the same by layer, for that row
     summary: Any  # ArviZ's table, or None
     log_kernel: Array | None = None  # by layer, for that row
-    log_distance: Array | None = None  # (layer, pair)
+    correlation: Array | None = None  # (layer, pair)
     corrected_variance: Array | None = None
     kurtosis: Array | None = None
     law: Marginal | None = None
@@ -70,7 +70,7 @@ def gather(diagnosis: Diagnosis) -> Evidence:
         with optional("infinite-width kernel"):
             variance, gap = profile.signals_by_theory(drawn.root, x)
             found.log_kernel = variance[:, row]
-            found.log_distance = profile.log_relative_distance(variance, gap)
+            found.correlation = correlation(variance, gap)
     with optional("finite-width theory"):
         corrections = finite_width(net, x[[row]]).isel(input=0)
         found.corrected_variance = (corrections["kernel"] + corrections["shift"]).to_numpy()
@@ -79,6 +79,14 @@ def gather(diagnosis: Diagnosis) -> Evidence:
     with optional("phase diagram"):
         found.phase = _phase(diagnosis)
     return found
+
+
+def correlation(log_variance: Array, log_gap: Array) -> Array:
+    """E z z' / sqrt(E z^2 E z'^2) for each row and the row before it."""
+    before = np.roll(log_variance, 1, axis=-1)
+    with np.errstate(all="ignore"):
+        middle = (log_variance + before) / 2
+        return np.asarray(np.cosh(log_variance - middle) - np.exp(log_gap - middle) / 2)
 
 
 def _by_layer(drawn: Survey, row: int) -> tuple[Estimate, Estimate]:

@@ -14,8 +14,10 @@ from induced.diagnosis.diagnose import Diagnosis
 from induced.diagnosis.estimates import Estimate
 from induced.errors import InducedWarning
 from induced.report import figure
-from induced.report.evidence import Evidence, Phase
+from induced.report.evidence import Evidence, Phase, correlation
 from induced.report.figure import DRAWN, FAINT, LIMIT, THEORY, WARNING, Plot, decades
+
+_PAIRS_SHOWN = 12
 
 
 def network_plots(diagnosis: Diagnosis, evidence: Evidence) -> Iterator[Plot]:
@@ -29,7 +31,7 @@ def network_plots(diagnosis: Diagnosis, evidence: Evidence) -> Iterator[Plot]:
         ("Fluctuation", "How much the signal's size depends on the draw.", _fluctuation),
     ]
     if diagnosis.signals.log_distance is not None:
-        caption = "Each line is a pair of rows: 2 E[z z'] / E[z² + z'²]. At 1 they look the same."
+        caption = "Each line is a pair of rows. At 1 the network cannot tell them apart."
         plots.insert(4, ("Correlation between inputs", caption, _correlation))
     for title, caption, draw in plots:
         yield figure.plot(title, caption, partial(draw, diagnosis, evidence))  # type: ignore[arg-type]
@@ -117,16 +119,12 @@ def _kurtosis(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
 
 def _correlation(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
     layers = figure.layer_axis(axes, len(diagnosis.survey.taps))
-    drawn = profile.log_relative_distance(*profile.signals_by_draws(diagnosis.survey))
-    # A few output neurons give a far noisier figure than a hidden layer does.
-    shown = slice(-1 if len(layers) > 2 and diagnosis.survey.entries[-1] < 8 else None)
-    lines = axes.plot(
-        layers[shown], 1 - np.exp(drawn[shown]), color=DRAWN, alpha=0.5, linewidth=0.9
-    )
-    lines[0].set_label("draws")
-    if evidence.log_distance is not None:
-        theory = 1 - np.exp(evidence.log_distance)
-        axes.plot(layers, theory, "--", color=LIMIT, linewidth=0.6)[0].set_label("infinite width")
+    drawn = correlation(*profile.signals_by_draws(diagnosis.survey))
+    pairs = slice(None, None, 1 + drawn.shape[1] // _PAIRS_SHOWN)
+    axes.plot(layers, drawn[:, pairs], color=DRAWN, alpha=0.4, linewidth=2)[0].set_label("draws")
+    if evidence.correlation is not None:
+        theory = axes.plot(layers, evidence.correlation[:, pairs], "--", color=LIMIT, linewidth=0.9)
+        theory[0].set_label("infinite width")
     axes.set(ylabel="correlation", ylim=(-1.05, 1.05))
 
 
@@ -148,7 +146,7 @@ def _fluctuation(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
     axes.axhspan(
         0, findings.FLUCTUATION, color=FAINT, alpha=0.12, linewidth=0, label="healthy range"
     )
-    axes.set(ylabel="standard deviation of log variance", ylim=(0, None))
+    axes.set(ylabel="sd of log variance", ylim=(0, None))
 
 
 def _phase(phase: Phase, axes: Axes) -> None:

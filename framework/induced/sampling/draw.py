@@ -18,7 +18,7 @@ from induced.model.passes import LAYER_HEAD, Pass, Shape, foreign_sites
 from induced.model.prior import Prior
 from induced.model.repeat import Repeat
 from induced.sampling import collapse
-from induced.sampling.random import Source
+from induced.sampling.random import Blank, Source
 
 _ACTIVATION_COST = 2.0  # nanoseconds an entry, beside the costs in `collapse`
 
@@ -39,6 +39,7 @@ class Tally:
     cost: float = 0.0
     largest: int = 1
     collapsed: int = 0
+    ends_on_tap: bool = False
 
 
 class DrawPass(Pass):
@@ -63,11 +64,14 @@ class DrawPass(Pass):
         self._last_affine: tuple[jax.Array, Prior, jax.Array] | None = None
         self._trace_state: Any = None
         self._sites_drawn = 0
+        self._since_tap: int | None = None  # the last tap's size, until something is drawn
 
     def run(self, layer: Layer, name: str, s: jax.Array) -> jax.Array:
         self._trace_state = get_opaque_trace_state()
         with self.active(), foreign_sites(self), jax.default_matmul_precision("highest"):
-            return layer(name, s)
+            result = layer(name, s)
+        self.tally.ends_on_tap = self._since_tap == result.size
+        return result
 
     def last_factor(self, f: jax.Array) -> jax.Array | None:
         """A such that, given all earlier layers, each neuron of f is N(0, A A^T); or None."""
@@ -139,7 +143,7 @@ class DrawPass(Pass):
         self.record("layers", site, s)
         if self.watch:
             self.record("watched", site, self.watch(s))
-        self.taps = self.taps + 1
+        self.taps, self._since_tap = self.taps + 1, s.size
         return super().tap(site, s)
 
     def record(self, kind: str, site: str, value: Any) -> Any:
@@ -157,7 +161,9 @@ class DrawPass(Pass):
 
     def _keeps_shape(self, repeat: Repeat, name: str, i: int, s: jax.Array) -> bool:
         body, path = repeat.iteration(i), repeat.path(name, i)
-        result = jax.eval_shape(lambda s: self._branch().run(body, path, s), s)
+        branch = self._branch()
+        branch.source = Blank(*self.source)
+        result = jax.eval_shape(lambda s: branch.run(body, path, s), s)
         return bool((result.shape, result.dtype) == (s.shape, s.dtype))
 
     def _scan(self, repeat: Repeat, name: str, first: int, s: jax.Array) -> jax.Array:
@@ -175,7 +181,7 @@ class DrawPass(Pass):
         start = s, self.source.site + self._sites_drawn, self.taps
         (s, site, self.taps), records = lax.scan(step, start, np.arange(first, repeat.times))
         self.source, self._sites_drawn = self.source._replace(site=site), 0
-        taps = inner.layer - self.layer
+        taps, self._since_tap = inner.layer - self.layer, inner._since_tap
 
         def renamed(site: str, i: int) -> str:
             return _in_iteration(site, paths[0], paths[i], i * taps)
@@ -207,7 +213,7 @@ class DrawPass(Pass):
 
     def _next_source(self, shape: Shape) -> Source:
         self._count(math.prod(shape), math.prod(shape))
-        source = self.source
+        source, self._since_tap = self.source, None
         # An offset in Python, not an addition in JAX: that could leak out of a layer's own scan.
         self._sites_drawn += 1
         return source._replace(site=source.site + (self._sites_drawn - 1))

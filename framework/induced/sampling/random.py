@@ -19,15 +19,16 @@ _KEY_COUNTER = _U(0xFFFFFFFF)
 
 
 def threefry(key: Any, first: Any, second: Any) -> Words:
-    """Threefry-2x32 with 20 rounds: JAX's own generator, unrolled."""
+    """Threefry-2x32 with 20 rounds: JAX's own generator, unrolled. `lax` traces fastest."""
     schedule = (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
-    a, b = first + key[0], second + key[1]
+    a, b = jnp.broadcast_arrays(first + key[0], second + key[1])
     for group in range(5):
         for bits in _ROTATIONS[group % 2]:
-            a = a + b
-            b = (lax.shift_left(b, _U(bits)) | lax.shift_right_logical(b, _U(32 - bits))) ^ a
-        a = a + schedule[(group + 1) % 3]
-        b = b + (schedule[(group + 2) % 3] + _U(group + 1))
+            a = lax.add(a, b)
+            left, right = lax.shift_left(b, _U(bits)), lax.shift_right_logical(b, _U(32 - bits))
+            b = lax.bitwise_xor(lax.bitwise_or(left, right), a)
+        a = lax.add(a, schedule[(group + 1) % 3])
+        b = lax.add(b, lax.add(schedule[(group + 2) % 3], _U(group + 1)))
     return a, b
 
 
@@ -61,6 +62,13 @@ class Source(NamedTuple):
         size = math.prod(shape)
         pairs = _normal_pairs(self.key, self.site, (size + 1) // 2, np.dtype(dtype) == np.float64)
         return jnp.concatenate([pairs.real, pairs.imag])[:size].reshape(shape)
+
+
+class Blank(Source):
+    """For tracing that wants only shapes, which is far quicker without the generator."""
+
+    def normal(self, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+        return lax.full(shape, 0, dtype)
 
 
 @jax.jit(static_argnums=(2, 3))

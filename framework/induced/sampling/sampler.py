@@ -15,7 +15,7 @@ from induced.gaussian.evaluate import Array
 from induced.model.layers import Layer
 from induced.sampling.draw import DrawPass, Record, Tally
 from induced.sampling.float_range import range_flags
-from induced.sampling.random import Source, draw_keys, seed_words
+from induced.sampling.random import Blank, Source, draw_keys, seed_words
 
 _BATCH_COST = 1e7  # nanoseconds: long enough to hide the call from Python
 _GROUP_ENTRIES = 2**15  # a group's largest array then stays in a core's cache
@@ -188,7 +188,7 @@ def _plan(structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...], request: Req
         output, tally = _one_draw(root, x, source, request)
         return output
 
-    source = Source(np.zeros(2, np.uint32), np.int32(0))  # type: ignore[arg-type]
+    source = Blank(np.zeros(2, np.uint32), np.int32(0))  # type: ignore[arg-type]
     output = jax.eval_shape(trace, list(shapes), source)
     batch = _power_of_two(_BATCH_COST / (tally.cost + 1))
     group = min(batch, _power_of_two(_GROUP_ENTRIES / tally.largest))

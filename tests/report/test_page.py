@@ -1,0 +1,55 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import induced
+
+MEASURE = """<script>addEventListener("load", () => {
+  const page = frames[0].document;
+  document.title = JSON.stringify({
+    width: page.documentElement.scrollWidth,
+    drawn: [...page.images].map(image => image.naturalWidth > 0),
+    first: page.body.innerText.slice(0, 30),
+  });
+})</script>"""
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options", "shape"),
+    [
+        ("cnn", {"depth": 2}, (3, 4, 4, 1)),
+        ("mlp", {"depth": 1, "cw": 0}, (1, 2)),
+        ("mlp", {"depth": 3, "activation": "perceptron"}, (2, 2)),
+    ],
+)
+def test_odd_networks_get_a_page(tmp_path, architecture, options, shape):
+    net = induced.network(architecture, width=8, **options)
+    diagnosis = induced.diagnose(net, np.random.default_rng(0).normal(size=shape), draws=64)
+    page = diagnosis.to_html(tmp_path / "report.html")
+    assert page == (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.count("<img") >= 6 and "ess_bulk" in page
+
+
+def test_the_page_reads_on_a_phone_inside_a_notebook(tmp_path, x):
+    browser = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    if not browser:
+        assert not os.environ.get("CI"), "CI must run this test"
+        pytest.skip("needs chromium on PATH, or its path in CHROMIUM")
+    diagnosis = induced.diagnose(induced.network("mlp", depth=3, cw=1e-3), x, draws=64)
+    host = tmp_path / "notebook.html"
+    cell = f'<meta charset="utf-8"><div style="width:360px">{diagnosis._repr_html_()}</div>'
+    host.write_text(cell + MEASURE, encoding="utf-8")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+    flags += ["--disable-background-networking", "--disable-component-update", "--dump-dom"]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", host.as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    seen = json.loads(re.search(r"<title>(\{.*?\})</title>", dom)[1])
+    assert seen["width"] <= 360
+    assert seen["drawn"] == [True] * 8
+    assert seen["first"].startswith("Verdict: not ok")
