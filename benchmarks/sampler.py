@@ -1,6 +1,7 @@
 """`induced.sample` beside the same network by hand under a warm, jitted `Predictive`."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from os import cpu_count
 
 import jax
@@ -79,6 +80,17 @@ def compare(width: int, inputs: int, ours: int, theirs: int) -> None:
     )
 
 
+def residual_network() -> None:
+    x = np.random.default_rng(0).normal(size=(8, FEATURES))
+    net = induced.network("resnet", blocks=10, width=1024, cb=CB)
+    draws = {"auto": 2000, "weights": 24}
+    took = median_seconds(
+        {m: partial(induced.sample, net, x, n, method=m, progress=False) for m, n in draws.items()}
+    )
+    ratio = took["weights"] / draws["weights"] / (took["auto"] / draws["auto"])
+    print(f"resnet, 10 blocks, width 1024, 8 inputs: {ratio:.0f}x method='weights'")
+
+
 def first_calls() -> None:
     x = np.random.default_rng(0).normal(size=(8, FEATURES))
 
@@ -96,4 +108,5 @@ if __name__ == "__main__":
     print("width inputs baseline us induced us  floor us    ratio")
     for case in CASES:
         compare(*case)
+    residual_network()
     first_calls()

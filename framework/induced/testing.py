@@ -1,4 +1,4 @@
-"""Conformance checks for plugin authors: `check("my_plugin")` in a test, or `induced plugins check`."""
+"""Conformance checks for plugin authors: `check("my_plugin")`, or `induced plugins check`."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -151,10 +151,12 @@ def _closed_forms(activation: Activation) -> None:
         raise _Skip("it has none.")
     general = evolve(activation, kernel=None, slope_kernel=None)
     k = np.array([1e-3, 0.8, 20])
-    pairs = np.broadcast_arrays(k[:, None, None], k[:, None], np.array([-1, -0.6, 0, 0.3, 0.99, 1]))
+    k1, k2, rho = pairs = np.broadcast_arrays(
+        k[:, None, None], k[:, None], np.array([-1, -0.6, 0, 0.3, 0.99, 1])
+    )
     for slope, form in ((False, activation.kernel), (True, activation.slope_kernel)):
         if form:
-            claimed, true = (pair_product(a, *pairs, slope) for a in (activation, general))
+            claimed, true = (pair_product(a, k1, k2, rho, slope) for a in (activation, general))
             error = np.abs(claimed - true) / np.abs(true).max(axis=-1, keepdims=True).clip(1e-6)
             at = np.unravel_index(np.argmax(np.nan_to_num(error, nan=np.inf)), error.shape)
             _require(
@@ -202,7 +204,7 @@ def _trace_sites(net: Network, x: Array) -> None:
     handlers.trace(handlers.seed(net.model, 0)).get_trace(x)  # which refuses a repeated name
 
 
-def _draws(net: Network, x: Array, count: int) -> Array:
+def _draws(net: Network, x: Array, count: int) -> Any:
     return (
         sample(net, x, count, progress=False)["prior_predictive"]["f"].to_numpy()[0].astype(float)
     )

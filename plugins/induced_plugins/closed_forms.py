@@ -18,7 +18,7 @@ def _both_positive(rho: Array) -> Array:
     return jnp.arccos(-rho) / (2 * jnp.pi)
 
 
-def two_slopes(k1: Array, k2: Array, rho: Array, *, slopes: tuple[Any, Any]) -> Array:
+def two_slopes(k1: Array, k2: Array, rho: Array, *, slopes: tuple[Any, Any]) -> Any:
     positive, negative = slopes
     bend = jnp.sqrt(_sine_squared(rho)) / (2 * jnp.pi) + rho * _both_positive(rho)
     return (

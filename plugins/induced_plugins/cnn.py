@@ -59,8 +59,8 @@ class Patches(induced.Layer):
         sizes: Sizes = getattr(self, option)
         if not image or (isinstance(sizes, tuple) and len(sizes) != len(image)):
             raise InducedError(
-                f"With {option}={sizes}, a cnn takes x of shape (input, ..., channel) with one axis "
-                f"for each entry of {option}, but x has {len(image) + 2} axes. Reshape x, or change "
+                f"With {option}={sizes}, a cnn takes x as (input, ..., channel) with one axis "
+                f"for each entry, but x has {len(image) + 2} axes. Reshape x, or change "
                 f"{option}: (3,) is for sequences, and (3, 3) for images."
             )
         return sizes if isinstance(sizes, tuple) else (sizes,) * len(image)

@@ -46,7 +46,7 @@ class Dropout(Layer):
     def __call__(self, name: str, s: Array) -> Array:
         keep = 1 - self.rate
         mask = self.prior.noise(f"{name}.mask", dist.Bernoulli(keep).expand(s.shape), off=keep)
-        return s * (mask / keep).astype(s.dtype)
+        return s * jnp.asarray(mask / keep, s.dtype)
 
     def kernel(self, name: str, k: Kernel) -> Kernel:
         if k.finite:

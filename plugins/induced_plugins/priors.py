@@ -66,7 +66,7 @@ class _Haar(dist.Distribution):  # type: ignore[misc]
 
 
 # One matrix at a time: two threads inside a batched QR can deadlock.
-@jax.custom_batching.sequential_vmap
+@jax.custom_batching.sequential_vmap  # type: ignore[untyped-decorator]
 def _orthonormal(normals: Array) -> Array:
     q, r = jnp.linalg.qr(normals)
     return q * jnp.where(r.diagonal(axis1=-2, axis2=-1) < 0, -1, 1)[..., None, :]

@@ -5,9 +5,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import WINE
 
 import induced
+from helpers import WINE
 from induced.diagnosis.gradients import log_squared_gradients
 from induced.diagnosis.survey import choose_rows
 from induced.model.inputs import as_inputs

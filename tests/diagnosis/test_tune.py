@@ -3,11 +3,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from helpers import WINE, draws_of
 from scipy import special
 from sklearn.datasets import load_diabetes, load_wine
 
 import induced
+from helpers import WINE, draws_of
 from induced import Dense, InducedError, InducedWarning, Pointwise, Residual, Serial, Tap
 
 RAW = induced.read_table(WINE)

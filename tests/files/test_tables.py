@@ -39,7 +39,6 @@ def test_wine():
         "a,b,\n1.5,-2,\n\n,,\n30,0.25,\n",
         ",,\n,a,b\n,1.5,-2\n,30,0.25\n",
         "a,,b\n1.5,,-2\n30,,0.25\n",
-        "a,b,notes\n1.5,-2,\n30,0.25,\n",
         "My table, of 2024\nsecond line\n\na;b\n1,5;-2\n30;0,25\n",
         "Year:,2024\na,b\n1.5,-2\n30,0.25\n",
         "sep=;\na;b\n1.5;-2\n30;0.25\n",
@@ -114,6 +113,13 @@ def test_options_settle_what_is_ambiguous(read):
         assert read("1,5\n2,25\n").shape == (2, 2)
 
 
+def test_what_is_doubtful_is_said(read):
+    with pytest.warns(InducedWarning, match="left out: notes"):
+        np.testing.assert_array_equal(read("a,b,notes\n1.5,-2,\n30,0.25,\n"), VALUES)
+    with pytest.warns(InducedWarning, match="Line 5 is the sum"):
+        read(",a,b\np,1,2\nq,3,4\nr,5,6\nTotal,9,12\n")
+
+
 def test_names_match_whatever_their_case_and_padding(read, tmp_path):
     assert list(read("Name , a,Kind\nx,1,p\ny,2,q\n", drop=[" name", "KIND"])) == ["a"]
     assert list(read_data(tmp_path / "table.csv", ["name"], "kind ", None, None).y) == ["p", "q"]
@@ -146,6 +152,7 @@ def test_a_random_table_in_a_random_dialect(read, seed):
     )
     table = read(text.getvalue().encode(pick("utf-8", "utf-8-sig", "utf-16", "cp1252")))
     np.testing.assert_array_equal(table, values)
+    assert not header or list(table) == names
 
 
 def test_other_formats(tmp_path):

@@ -16,7 +16,8 @@ class NNX:
     def __init__(self, module: Any, batched: bool) -> None:
         self.batched = batched
         self.owners = {dotted(path): owner for path, owner in nnx.iter_modules(module)}
-        self.structure, params, rest = nnx.split(module, nnx.Param, ...)
+        parts: Any = nnx.split(module, nnx.Param, ...)
+        self.structure, params, rest = parts
         # Plain arrays: NNX variables belong to the trace that made them, and to the user.
         self.leaves, self.states = jax.tree.flatten((params, rest))
         self.values = {dotted(path): v.get_value() for path, v in nnx.to_flat_state(params)}
@@ -39,8 +40,9 @@ class NNX:
             if isinstance(owner, nnx.Dropout) and key is None:
                 owner.deterministic = True
         streams = [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.RngKey)]
-        for i, stream in enumerate(streams if key is not None else []):
-            stream.set_value(jax.random.fold_in(key, i))
+        if key is not None:
+            for i, stream in enumerate(streams):
+                stream.set_value(jax.random.fold_in(key, i))
         with tapping(inner, tap):
             return module(x)
 

@@ -143,7 +143,7 @@ class UserModule(Layer):
 
     def variances(self, roles: dict[str, str]) -> dict[str, Any]:
         """cw or cb for each weight and bias. Of the paths in a dict, the longest that fits wins."""
-        found = {}
+        found: dict[str, Any] = {}
         for option, role in _ROLES.items():
             given, paths = getattr(self, option), [p for p, r in roles.items() if r == role]
             found |= dict.fromkeys(paths, _DEFAULTS[option] if isinstance(given, dict) else given)

@@ -186,7 +186,7 @@ class _Sites(Messenger):  # type: ignore[misc]
 def _mean(likelihood: Any) -> Any:
     if likelihood is None:
         raise InducedError(
-            "The model returns nothing, and has no site 'f' and no observed site. Return its output."
+            "The model returns nothing, and has no site 'f' or observed site. Return its output."
         )
     base = likelihood
     while isinstance(base, dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution):

@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _import_command(name: str) -> Any:
-    # Imports make millions of objects that all stay alive; searching them for garbage takes seconds.
+    # Imports make many objects that all stay alive, so searching them for garbage is time lost.
     gc.disable()
     try:
         return importlib.import_module(f"induced.cli.{name}")

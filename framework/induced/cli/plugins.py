@@ -40,7 +40,7 @@ def _list() -> Outcome:
                     f"  {kind}: {', '.join(names)}", 100, subsequent_indent="    "
                 )
     clashes = [
-        f"The {kind} {name} is offered by {' and '.join(p.name for p in owners)}, so it cannot be used."
+        f"Clash: {' and '.join(p.name for p in owners)} offer the {kind} {name}. Remove one."
         for kind in _KINDS
         for name in known.names(kind)
         if len(owners := known.owners(kind, name)) > 1

@@ -90,7 +90,7 @@ def _target_in_words(target: TargetCheck) -> list[Any]:
     return [
         f"Prior predictive check of {target.name}, {' and '.join(figures)} calibration:",
         *(
-            f"  {WORDS[key]}: {' -> '.join(format(found[key], '.3g') for found in figures.values())}"
+            f"  {WORDS[key]}: {' -> '.join(format(each[key], '.3g') for each in figures.values())}"
             for key in figures["before"]
         ),
         *(f"  {note}" for note in target.notes),

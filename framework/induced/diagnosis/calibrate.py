@@ -40,7 +40,7 @@ def calibrate(net: Network, x: Any, y: Any, likelihood: str = "gaussian", seed: 
 
 
 def _unscaled_draws(scales: Scales, cw: Array, cb: Array, problem: Problem, seed: int) -> Array:
-    f = problem.draw(scales.applied(cw, cb), seed)
+    f: Array = problem.draw(scales.applied(cw, cb), seed)
     with np.errstate(all="ignore"):
         varies = np.median(predictive.variation(f)) > _RESOLUTION * np.median(f**2)
     if not (varies and np.isfinite(f).all()):
@@ -67,7 +67,7 @@ def _for_numbers(scales: Scales, cw: Array, cb: Array, problem: Problem, seed: i
     if not (1 / _VARIATION_FACTOR <= ratio <= _VARIATION_FACTOR and covered >= _COVERAGE):
         warn(
             f"Calibration fell short: a drawn function varies {ratio:.2g} times as much as y, and "
-            f"the band covers {covered:.0%} of y. The network must end in an affine map with a bias."
+            f"the band covers {covered:.0%} of y. The last layer must be affine, with a bias."
         )
     return net
 

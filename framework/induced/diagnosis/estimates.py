@@ -48,7 +48,7 @@ def estimate(summands: Summands) -> tuple[Estimate, Estimate]:
         trusted = [_is_reliable(y, alive, p * spread) for p, y in ((1, second), (2, fourth))]
 
         margin = _Z95 * second.std(axis=0) / np.sqrt(count)
-        variance = Estimate(*np.exp([log_m2, log_m2 - margin, log_m2 + margin]), trusted[0])
+        variance = Estimate._make([*np.exp([log_m2, log_m2 - margin, log_m2 + margin]), trusted[0]])
 
         ratio = np.where(is_zero, 3, np.exp(log_m4 - 2 * log_m2))
         error = ratio * (fourth - 2 * second).std(axis=0) / np.sqrt(count)
@@ -57,7 +57,7 @@ def estimate(summands: Summands) -> tuple[Estimate, Estimate]:
         above = np.maximum(ratio - least, 1e-300)
         factor = np.exp(np.minimum(_Z95 * error / above, 50))
         bounds = least - 3 + np.array([above, above / factor, above * factor])
-    return variance, Estimate(*bounds, trusted[0] & trusted[1])
+    return variance, Estimate._make([*bounds, trusted[0] & trusted[1]])
 
 
 def log_variance_spread(log_second: Array, pooled: float) -> Array:

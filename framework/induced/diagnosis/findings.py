@@ -93,7 +93,7 @@ def _variance_findings(net: Network, gain: Array) -> Iterator[Finding]:
     for code, verb, sign in (("vanishing", "fades", -1), ("exploding", "blows up", 1)):
         beyond = sign * gain > np.log(GAIN)
         if beyond[-1]:
-            message = f"The signal {verb}: from the first layer to the last, its variance is multiplied by {{}}."
+            message = f"The signal {verb}: through the layers, its variance is multiplied by {{}}."
             fix = _scale_fix(net, gain[_first(beyond)], _first(beyond) + 1)
             yield _finding(code, message, _first(beyond), gain[-1], fix)
 
@@ -115,7 +115,7 @@ def _gradient_findings(
     gain = signals.log_variance[start : signals.top + 1] - signals.log_variance[start]
     chaos = back[0] - back - gain
     if np.isfinite(log_gain) and chaos[-1] > np.log(CHAOS):
-        message = "The network is chaotic: a small change of the input grows {} times as much as the signal."
+        message = "Chaos: a small change of the input grows {} times as much as the signal does."
         yield _finding("chaotic", message, start + _first(chaos > np.log(CHAOS)), chaos[-1], fix)
 
 

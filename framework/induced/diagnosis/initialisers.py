@@ -23,7 +23,8 @@ for m, w, b in zip(maps, weight_stds, bias_stds, strict=True):
 
 # Flax. Affine map i takes these as keywords: nnx.Linear(n_in, n_out, rngs=rngs, **inits[i])
 normal = jax.nn.initializers.normal
-inits = [dict(kernel_init=normal(w), bias_init=normal(b)) for w, b in zip(weight_stds, bias_stds)]"""
+pairs = zip(weight_stds, bias_stds)
+inits = [dict(kernel_init=normal(w), bias_init=normal(b)) for w, b in pairs]"""
 
 
 def standard_deviations(net: Network, x: Any) -> list[dict[str, Any]]:

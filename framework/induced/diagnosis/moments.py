@@ -36,7 +36,7 @@ def moments(net: Network, x: Any, draws: int = 4000, seed: int = 0) -> xr.Datase
     summands = output_summands(
         None if exact is None else exact[0].astype(float), drawn.get(("output", "f"))
     )
-    variables = {}
+    variables: dict[str, Any] = {}
     for name, found in zip(("variance", "excess_kurtosis"), estimate(summands)):
         variables |= {f"{name}{suffix}": ("input", v) for suffix, v in zip(_SUFFIXES, found)}
     attrs = {"draws": draws, "last_layer": "drawn" if exact is None else "integrated"}

@@ -39,9 +39,11 @@ class Problem:
 
     @property
     def outputs(self) -> int:
-        return {"gaussian": self.y.shape[-1], "bernoulli": 1}.get(self.likelihood, self.classes)
+        return {"gaussian": int(self.y.shape[-1]), "bernoulli": 1}.get(
+            self.likelihood, self.classes
+        )
 
-    def draw(self, net: Network, seed: int) -> Array:
+    def draw(self, net: Network, seed: int) -> Any:
         """f as (draw, input, neuron)."""
         x = self.inputs.values
         draws = affordable_draws(net.root, x, Request(), 3.0, range(200, 2000))

@@ -86,7 +86,7 @@ def follow(drawn: Survey, x: Array, gradient_seconds: float = 1.0) -> Signals:
 
 
 def _gradient_by_theory(root: Layer, x: Array, live: Array) -> Array:
-    """A gradient shrinks on its way back by the factor that a perturbation shrinks on its way up."""
+    """A gradient changes on its way back by the factor that a perturbation does on its way up."""
     tangent = kernel_values(root, x, None, True, "tangent", _THEORY_ENTRIES)
     with np.errstate(divide="ignore", invalid="ignore"):
         growth = np.log(np.maximum(np.einsum("laa->la", tangent), 1e-300))

@@ -8,7 +8,7 @@ import numpy as np
 def rescaled(z: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Each row flattened and divided by its largest magnitude, and that magnitude."""
     z = z.reshape(len(z), -1).astype(jnp.result_type(z, np.float32))
-    tiny = jnp.finfo(z.dtype).tiny
+    tiny = np.finfo(z.dtype).tiny
     size = jnp.clip(jnp.abs(z).max(axis=1), tiny, 1 / tiny)
     return z / size[:, None], size
 

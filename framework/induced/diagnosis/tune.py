@@ -173,11 +173,10 @@ def _with_scaled_residuals(net: Network) -> Network:
 
 
 def _count_residuals(tree: Any) -> int:
-    return sum(
-        node.times * _count_residuals(node.body)
-        if isinstance(node, Repeat)
-        else 1 + _count_residuals(node.body)
-        for node in descendants(tree, (Repeat, Residual))
+    nodes: Iterator[Any] = descendants(tree, (Repeat, Residual))
+    counts = [(node, _count_residuals(node.body)) for node in nodes]
+    return int(
+        sum(n.times * inside if isinstance(n, Repeat) else 1 + inside for n, inside in counts)
     )
 
 

@@ -59,7 +59,6 @@ def find_layout(sheet: Sheet, header: bool | None) -> Layout:
     if is_number(cells[max(usual)]):
         notes.append(f"Line {sheet.lines[at]} was taken as the header.")
     empty = tuple(name for j, name in enumerate(cells) if name and j not in filled)
-    notes += [f"Column {name!r} is empty, and was left out." for name in empty]
     labels = None
     if len(filled) > 1 and cells[filled[0]] in ("", "Unnamed: 0"):
         labels = body.cells[:, filled.pop(0)]

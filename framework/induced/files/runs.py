@@ -59,7 +59,7 @@ def load_zarr(path: Path, partial: bool = False, draws: int | None = None) -> xr
     wanted = draws or recipe["draws"]
     if min(done) < wanted and not partial:
         raise InducedError(
-            f"{path} is unfinished: it has {min(done):,} of {wanted:,} draws in every chain. Repeat "
+            f"{path} is unfinished: it has {min(done):,} of {wanted:,} draws a chain. Repeat "
             "the call that made it to continue, or load it with partial=True."
         )
     recipe["draws"] = min(wanted, *done)

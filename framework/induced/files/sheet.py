@@ -19,6 +19,8 @@ ONE_COLUMN = "\x1f"  # a delimiter that no table holds
 SAMPLE_ROWS = 200
 _DELIMITERS = (";", ",", "\t", "|", " ")
 _ROWS_AT_ONCE = 2000
+# A table has too few letters to tell all code pages apart. In any other, numbers still read right.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _PADDING = " \t\r\n\u00a0\u2003\u200b\ufeff\x1a"
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
@@ -36,7 +38,9 @@ class Sheet:
 
 
 def decode(data: bytes) -> str:
-    best = charset_normalizer.from_bytes(data).best()
+    best = charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=4096, threshold=1, cp_isolation=_ENCODINGS
+    ).best()
     if best is None:
         raise InducedError("it is not text. Save it as CSV, .npy, .parquet or .xlsx.")
     return str(best).removeprefix("\ufeff")

@@ -102,9 +102,14 @@ def _spreadsheet_layout(file: Path, header: bool | None) -> Layout:
         return f"{cell:.17e}" if isinstance(cell, float) else str(cell)
 
     book = pd.read_excel(file, sheet_name=None, header=None, dtype=object, keep_default_na=False)
-    names = [name for name, frame in book.items() if not frame.empty] or list(book)
+    names = [
+        name for name, frame in book.items() if any(map(is_number, map(text, frame.values.flat)))
+    ]
+    names = names or list(book)
     if len(names) > 1:
-        warn(f"{file} has {len(names)} sheets with data. Only the first, {names[0]!r}, was read.")
+        warn(
+            f"{file} has {len(names)} sheets with numbers. Only the first, {names[0]!r}, was read."
+        )
     rows = ([text(cell) for cell in row] for row in book[names[0]].to_numpy())
     return find_layout(make_sheet(enumerate(rows, 1), ";"), header)
 
@@ -112,6 +117,9 @@ def _spreadsheet_layout(file: Path, header: bool | None) -> Layout:
 def _from_layout(layout: Layout, drop: list[Any], target: Any, decimal: str | None) -> Table:
     body, names = layout.body, layout.names
     kept, target_at = _choose_columns(names, drop, target, ignored=layout.empty)
+    dropped = set(map(_plain, drop))
+    if empty := [name for name in layout.empty if _plain(name) not in dropped]:
+        warn(f"These columns have no values, and were left out: {', '.join(empty)}.")
     y = None
     if target_at is not None:
         cells = body.cells[:, target_at].tolist()
@@ -133,6 +141,9 @@ def _from_layout(layout: Layout, drop: list[Any], target: Any, decimal: str | No
     values = parse_columns([body.cells[:, j] for j in parsed], body.delimiter, decimal, place)
     if len(parsed) > len(kept):
         values, y = values[:, :-1], values[:, -1]
+    sums = values[:-1].sum(axis=0)
+    if len(values) > 3 and values.shape[1] > 1 and np.allclose(values[-1], sums, 1e-4, 0):
+        warn(f"Line {body.lines[-1]} is the sum of the others. If it is a total, delete it.")
     frame = pd.DataFrame(values, _row_labels(layout.labels), [names[j] for j in kept])
     return Table(frame, y, layout.notes)
 
@@ -164,23 +175,24 @@ def _from_frame(frame: pd.DataFrame, drop: list[Any], target: Any) -> Table:
     return Table(pd.DataFrame(as_inputs(x).values.astype(float), x.index, x.columns), y)
 
 
+def _plain(name: Any) -> str:
+    return " ".join(str(name).split()).casefold()
+
+
 def _choose_columns(
     names: dict[int, Any], drop: list[Any], target: Any, ignored: Iterable[str] = ()
 ) -> tuple[list[int], int | None]:
-    def plain(name: Any) -> str:
-        return " ".join(str(name).split()).casefold()
-
     def find(wanted: Any) -> list[int]:
         exact = [j for j, name in names.items() if str(name) == str(wanted)]
-        found = exact or [j for j, name in names.items() if plain(name) == plain(wanted)]
+        found = exact or [j for j, name in names.items() if _plain(name) == _plain(wanted)]
         if not found:
             raise unknown("column", wanted, map(str, names.values()))
         if len(found) > 1:
             raise InducedError(f"{len(found)} columns are named {wanted!r}. Rename all but one.")
         return found
 
-    already_out = set(map(plain, ignored))
-    out = {j for wanted in drop if plain(wanted) not in already_out for j in find(wanted)}
+    already_out = set(map(_plain, ignored))
+    out = {j for wanted in drop if _plain(wanted) not in already_out for j in find(wanted)}
     target_at = None if target is None else find(target)[0]
     kept = [j for j in names if j not in out and j != target_at]
     if not kept:

@@ -1,4 +1,4 @@
-"""Mehler's series: <f(z1) f(z2)> = sum_n c_n(k1) c_n(k2) rho^n, with c_n = <f He_n(u)> / sqrt(n!)."""
+"""Mehler's series: <f(z1) f(z2)> = sum_n c_n(k1) c_n(k2) rho^n, c_n = <f He_n(u)> / sqrt(n!)."""
 
 import functools
 import threading

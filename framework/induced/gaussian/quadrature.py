@@ -38,8 +38,9 @@ class Curve:
             with np.errstate(all="ignore"):
                 log_mass = power * np.log(np.abs(self.fn(std * u))) - u * u / 2
             if not (log_mass < np.inf).all():
+                z = std * u[np.argmin(log_mass < np.inf)]
                 raise NoTheory(
-                    f"{self.name} is not finite at z = {std * u[np.argmin(log_mass < np.inf)]:.3g}, "
+                    f"{self.name} is not finite at z = {z:.3g}, "
                     f"which a variance of {std * std:.3g} reaches. Write it so that it does not "
                     "overflow, or use smaller variances."
                 )

@@ -52,7 +52,7 @@ def as_numbers(x: Any, name: str) -> Array:
     if isinstance(x, pd.DataFrame):
         return _frame_values(x, name)
     if isinstance(x, np.ma.MaskedArray):
-        x = x.astype(float).filled(np.nan)
+        x = np.ma.filled(x.astype(float), np.nan)
     try:
         values = np.asarray(x)
         if values.dtype.kind in "cmMSU":

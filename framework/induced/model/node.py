@@ -28,7 +28,7 @@ class Node:
     """
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, frozen=True, eq=False, init="__init__" not in vars(cls))  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, frozen=True, eq=False, init="__init__" not in vars(cls))
         # Write-once, below, in place of never: a hand-written __init__ can then assign.
         del cls.__setattr__
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)

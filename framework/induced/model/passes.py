@@ -150,8 +150,8 @@ class InitPass(Pass):
         self.params: dict[str, jax.Array] = {}
 
     def key(self) -> jax.Array:
-        self._key, key = jax.random.split(self._key)
-        return key
+        self._key, fresh = jax.random.split(self._key)
+        return jnp.asarray(fresh)
 
     def parameter(self, site: str, variance: Any, shape: Shape, unit: Any = None) -> jax.Array:
         key = self.key()

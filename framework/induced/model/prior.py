@@ -72,7 +72,7 @@ class Prior(Node):
         if not (self.is_gaussian or self.gaussian_when_wide):
             raise NoTheory(
                 f"{name} has {type(self).__name__} weights. A sum of these over finitely many "
-                "features is not Gaussian, so the kernel formulas do not hold. induced.sample works."
+                "features is not Gaussian, so the formulas do not hold. induced.sample works."
             )
         return k.affine(self.weight_variance(k.width) * k.width, self.cb, width)
 

@@ -54,7 +54,7 @@ class Repeat(Layer):
     def _scan_kernel(self, k: Kernel, first: int, taps: int) -> Kernel:
         start = k.replace(history=None if k.history is None else ())
 
-        def step(carry: Kernel, i: jax.Array) -> tuple[Kernel, Any]:
+        def step(carry: Kernel, i: Any) -> tuple[Kernel, Any]:
             after = self.iteration(i).kernel(f"layer{k.layer}", carry)
             seen = jax.numpy.concatenate(after.history) if after.history else None
             return after.replace(layer=start.layer, history=start.history), seen

@@ -131,7 +131,7 @@ class Architecture:
         return {other for key in rules if options.get(key) is not None for other in rules[key]}
 
     def _arguments(self, given: dict[str, Any]) -> dict[str, Any]:
-        arguments = dict.fromkeys(self._displaced(given)) | self.complete(given)
+        arguments: dict[str, Any] = dict.fromkeys(self._displaced(given)) | self.complete(given)
         for std, variance in STANDARD_DEVIATIONS.items():
             if std in given:
                 if variance in given:

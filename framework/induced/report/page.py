@@ -56,7 +56,8 @@ def write(page: str, path: str | Path) -> None:
 def network_in_words(net: Any) -> str:
     def shown(value: Any) -> str:
         if isinstance(value, list):
-            return f"[{', '.join(map(shown, value if len(value) < 9 else [*value[:4], '...', value[-1]]))}]"
+            few = value if len(value) < 9 else [*value[:4], "...", value[-1]]
+            return f"[{', '.join(map(shown, few))}]"
         return f"{value:.6g}" if isinstance(value, float) else str(value)
 
     options = describe(net.options)

@@ -22,7 +22,7 @@ _PAIRS_SHOWN = 12
 
 def network_plots(diagnosis: Diagnosis, evidence: Evidence) -> Iterator[Plot]:
     row = f"row {diagnosis.survey.inputs.labels[evidence.row]}"
-    plots = [
+    plots: list[tuple[str, str, Any]] = [
         ("The output", f"The first output on {row}, the input of median norm.", _histogram),
         ("Its tails", "The same on a log scale.", partial(_histogram, tails=True)),
         ("Variance", f"The mean square on {row}, with 95% intervals. Grey: other rows.", _variance),
@@ -34,7 +34,7 @@ def network_plots(diagnosis: Diagnosis, evidence: Evidence) -> Iterator[Plot]:
         caption = "Each line is a pair of rows. At 1 the network cannot tell them apart."
         plots.insert(4, ("Correlation between inputs", caption, _correlation))
     for title, caption, draw in plots:
-        yield figure.plot(title, caption, partial(draw, diagnosis, evidence))  # type: ignore[arg-type]
+        yield figure.plot(title, caption, partial(draw, diagnosis, evidence))
     if evidence.phase:
         caption = (
             "The middle layer's place. Ordered lies left of the edge, and chaotic right of it."
@@ -98,7 +98,7 @@ def _variance(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
     by_row = profile.signals_by_draws(diagnosis.survey)[0]
     axes.plot(layers, decades(by_row), color=FAINT, alpha=0.3, linewidth=0.6)
     *values, reliable = evidence.layers[0]
-    _with_intervals(axes, layers, Estimate(*decades(np.log(values)), reliable))  # type: ignore[call-arg]
+    _with_intervals(axes, layers, Estimate._make([*decades(np.log(values)), reliable]))
     if evidence.log_kernel is not None:
         axes.plot(layers, decades(evidence.log_kernel), "--", color=LIMIT, label="infinite width")
     if evidence.corrected_variance is not None and len(evidence.corrected_variance) == len(layers):

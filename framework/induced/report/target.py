@@ -65,7 +65,12 @@ class TargetCheck:
         for (when, f), color in zip(self.draws.items(), (DRAWN, THEORY)):
             values = measure(f)
             axes.hist(
-                values[np.isfinite(values)], 25, (chance, 1), color=color, alpha=0.5, label=when
+                values[np.isfinite(values)],
+                bins=25,
+                range=(chance, 1),
+                color=color,
+                alpha=0.5,
+                label=when,
             )
         axes.axvline(chance, color=FAINT, linestyle=":", label="chance")
         axes.set(xlabel=label, ylabel="draws")

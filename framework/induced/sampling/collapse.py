@@ -42,15 +42,15 @@ def factor(a: jax.Array) -> jax.Array:
     if len(a) > 1:
         return jnp.asarray(_factor_by_qr(a))
     # One row: its norm, rescaled so that the squares neither overflow nor vanish.
-    scale = jnp.clip(jnp.abs(a).max(), jnp.finfo(a.dtype).tiny, 1 / jnp.finfo(a.dtype).tiny)
+    scale = jnp.clip(jnp.abs(a).max(), np.finfo(a.dtype).tiny, 1 / np.finfo(a.dtype).tiny)
     return scale * jnp.sqrt(jnp.square(a / scale).sum(axis=1, keepdims=True))
 
 
 # One draw at a time: two threads inside a batched QR can deadlock, and `cond` stays a branch.
-@sequential_vmap
+@sequential_vmap  # type: ignore[untyped-decorator]
 def _factor_by_qr(a: jax.Array) -> jax.Array:
     lower = _lower(a)
-    resolution = 1000 * jnp.finfo(a.dtype).eps * jnp.abs(lower).max(axis=1)
+    resolution = 1000 * np.finfo(a.dtype).eps * jnp.abs(lower).max(axis=1)
     independent = jnp.all(jnp.diagonal(lower) > resolution)  # false for NaN too
     result: jax.Array = lax.cond(independent, lambda: lower, lambda: _factor_with_care(a))
     return result

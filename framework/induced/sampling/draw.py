@@ -82,7 +82,7 @@ class DrawPass(Pass):
             return None
         return collapse.augmented(s, prior.weight_variance(s.shape[-1]), prior.cb)
 
-    def parameter(self, site: str, variance: Any, shape: Shape, unit: Any = None) -> jax.Array:
+    def parameter(self, site: str, variance: Any, shape: Shape, unit: Any = None) -> Any:
         source = self._next_source(shape)
         if unit is None:
             standard = source.normal(shape, self.dtype)
@@ -90,7 +90,7 @@ class DrawPass(Pass):
             standard = unit.sample(source.jax_key()).astype(self.dtype)
         return self.record("weights", site, jnp.sqrt(variance).astype(self.dtype) * standard)
 
-    def noise(self, site: str, distribution: Any, off: Any) -> jax.Array:
+    def noise(self, site: str, distribution: Any, off: Any) -> Any:
         return self.foreign(site, distribution, ())
 
     def key(self) -> jax.Array:
@@ -170,7 +170,7 @@ class DrawPass(Pass):
         paths = [repeat.path(name, i) for i in range(first, repeat.times)]
         inner = self._branch()
 
-        def step(carry: Any, i: jax.Array) -> tuple[Any, list[Record]]:
+        def step(carry: Any, i: Any) -> tuple[Any, list[Record]]:
             nonlocal inner
             inner = self._branch()
             s, site, inner.taps = carry

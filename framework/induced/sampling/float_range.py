@@ -19,7 +19,7 @@ _DRAWS_AT_ONCE = 2**20
 def range_flags(z: jax.Array) -> dict[str, jax.Array]:
     """Whether some row of z is not finite, and whether some row is about to flush to zero."""
     z = jnp.atleast_1d(z).astype(jnp.result_type(z, np.float32))
-    info = jnp.finfo(z.dtype)
+    info = np.finfo(z.dtype)
     whole = np.dtype(f"int{info.bits}")
     # As integers, magnitudes keep their order, and inf and NaN come last.
     sizes = jax.lax.bitcast_convert_type(jnp.abs(z), whole).reshape(len(z), -1)

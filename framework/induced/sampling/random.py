@@ -56,7 +56,8 @@ class Source(NamedTuple):
 
     def jax_key(self) -> jax.Array:
         words = threefry(self.key, _KEY_COUNTER, self.site.astype(_U))
-        return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
+        key: jax.Array = jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
+        return key
 
     def normal(self, shape: tuple[int, ...], dtype: Any) -> jax.Array:
         size = math.prod(shape)

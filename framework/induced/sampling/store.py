@@ -109,7 +109,7 @@ def _same_draws(run: xr.DataTree, sampler: Sampler, chain: int, available: int) 
     """The recipe knows an unregistered function only by its label, so draw some again."""
     count = min(available, max(2, sampler.plan.batch))
     fresh = sampler.draw(chain, 0, count)["output", "f"]
-    stored = run["prior_predictive"]["f"][chain, :count].to_numpy()
+    stored = run["prior_predictive"].dataset["f"][chain, :count].to_numpy()
     scale = np.abs(stored[np.isfinite(stored)]).max(initial=0)
     return stored.shape == fresh.shape and np.allclose(stored, fresh, 0, 1e-4 * scale, True)
 

@@ -135,7 +135,7 @@ def to_arviz(run: xr.DataTree) -> Any:
 
 
 def _for_old_arviz(group: xr.Dataset) -> xr.Dataset:
-    """A copy, since some of its plots sort in place; with unique labels, since it selects by them."""
+    """A copy, as some of its plots sort in place; with unique labels, as it selects by them."""
     if "input" in group.indexes and not group.indexes["input"].is_unique:
         labels = [f"{label} (row {row})" for row, label in enumerate(group.indexes["input"])]
         group = group.assign_coords(input=labels)

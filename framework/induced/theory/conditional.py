@@ -1,4 +1,4 @@
-"""`transition` and `joint`: laws over a whole (input, neuron) array, with weights integrated out."""
+"""`transition` and `joint`: laws over a whole (input, neuron) array, weights integrated out."""
 
 import functools
 import math

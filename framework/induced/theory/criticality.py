@@ -42,7 +42,8 @@ def susceptibilities(activation: Any, k: Any, cw: Any = 1.0) -> tuple[Any, Any]:
             real_number(name, number, least=0)
     found, cw = averages(resolve(activation), k), np.asarray(cw, float)
     with np.errstate(invalid="ignore"):
-        return tuple(np.where(cw > 0, cw * chi, 0.0)[()] for chi in found[1:])
+        parallel, perp = (np.where(cw > 0, cw * chi, 0.0)[()] for chi in found[1:])
+    return parallel, perp
 
 
 def critical(activation: Any) -> tuple[CriticalPoint, ...]:
@@ -123,7 +124,8 @@ def _kind_at_zero(curves: Curves, cw: float) -> str:
 def _roots(gap: Callable[[Array], Array], start: float | None = None) -> list[float]:
     """Where a relative gap changes sign, over eleven decades or from `start` upwards."""
     first = _DECADES[0] if start is None else int(np.floor(np.log10(start))) - 1
-    grid, values = [], []
+    grid: list[Array] = []
+    values = []
     for decade in range(first, max(_DECADES[-1], first + 3) + 1):
         k = np.logspace(decade, decade + 1, _PER_DECADE + 1)
         try:

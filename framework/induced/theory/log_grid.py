@@ -54,7 +54,8 @@ class Chain:
         self._sum.cache_clear()
 
     def _logs(self, laws: Laws) -> Array:
-        return self.origin + self.step * (laws.start + np.arange(laws.weights.shape[1]))
+        nodes: Array = laws.start + np.arange(laws.weights.shape[1])
+        return self.origin + self.step * nodes
 
     def _next_layer(self, law: Laws, stage: Stage) -> Laws:
         curves = curves_of(stage.activation)
@@ -122,8 +123,8 @@ class Chain:
         size = stop - start
         p, q = (np.pad(w, ((0, 0), (at - start, stop - at - w.shape[1]))) for at, w, _ in (a, b))
         rise = np.log1p(np.exp(-self.step * np.arange(size))) / self.step
-        gaps = self._project(self.origin + self.step * rise, sparse.eye_array(size), a.atoms)
-        stencil = gaps.weights.toarray()[::-1]
+        gaps = self._project(self.origin + self.step * rise, np.eye(size), a.atoms)
+        stencil = gaps.weights[::-1].copy()
         stencil[-1] /= 2  # equal nodes are met from both sides
 
         def above(larger: Array, smaller: Array) -> Array:

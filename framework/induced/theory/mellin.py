@@ -107,7 +107,7 @@ class MellinLaw:
         return self._log_moment(_LINES)
 
     def _invert(self, kind: str, log_x: Array) -> tuple[Array, Array, Array]:
-        """(1 / 2 pi i) int kernel(t) E G^t x^-t dt = exp(size) value, and the line it was taken on."""
+        """(1 / 2 pi i) int kernel(t) E G^t x^-t dt = exp(size) value, and its line."""
         usable = (_pole_distance(kind, _LINES) > 0.015) | (_LINES < -0.25)
         heights = np.full(len(_LINES), np.inf)
         heights[usable] = self._on_real_axis[usable] + _KERNELS[kind](_LINES[usable] + 0j).real
@@ -131,7 +131,7 @@ class MellinLaw:
         return size, value, line
 
     def _make_line(self, kind: str, j: int) -> tuple[Array, Array]:
-        """Nodes y >= 0 and trapezoid weights on Re t = _LINES[j], relative to the value at y = 0."""
+        """Nodes y >= 0 and trapezoid weights on Re t = _LINES[j], relative to y = 0."""
         c = _LINES[j]
         distance = float(_pole_distance(kind, c))
 
