@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -24,52 +25,78 @@ _building = threading.Lock()
 
 class Series(NamedTuple):
     coefficients: Array  # (term, ...)
-    square: Array  # <f^2>, which is the sum of all squared coefficients
+    left: Array  # (block, ...): the share of <f^2> that lies in the terms after each block
+
+
+class _Cell(NamedTuple):
+    table: Array  # Chebyshev coefficients of each term, and last of <f^2>
+    left: Array  # the most over the cell
 
 
 def series(curve: Curve, k: Array, terms: int) -> Series:
     """The first terms at each variance, from a table in log(std) that grows as it is used."""
-    flat = np.ravel(k)
-    rows = np.zeros((terms + 1, len(flat)))
-    if (flat == 0).any():
-        at_zero = curve.fn(np.zeros(1))[0]
-        rows[0, flat == 0], rows[-1, flat == 0] = at_zero, at_zero**2
-    todo = np.flatnonzero(flat > 0)
-    for splits in range(_MOST_SPLITS + 1):
-        position = np.log(flat[todo]) / 2 / _CELL * 2**splits
-        cells, unresolved = np.floor(position), np.zeros(len(todo), bool)
-        for cell in np.unique(cells):
-            inside = cells == cell
+    coefficients, left = np.zeros((terms, k.size)), np.zeros((terms // BLOCK, k.size))
+    for where, points, cell in _cells(curve, np.ravel(k), terms):
+        coefficients[:, where] = cell.table[:-1] @ chebyshev.basis(points, cell.table.shape[1]).T
+        left[:, where] = cell.left[:, None]
+    return Series(coefficients.reshape(-1, *k.shape), left.reshape(-1, *k.shape))
+
+
+def mean_square(curve: Curve, k: Array) -> Array:
+    """<f^2>. Equal variances give equal bits, whatever array they stand in."""
+    result = np.zeros(k.size)
+    for where, points, cell in _cells(curve, np.ravel(k), 0):
+        result[where] = np.polynomial.chebyshev.chebval(points, cell.table[-1])
+    return np.maximum(result, 0).reshape(k.shape)
+
+
+def _cells(curve: Curve, k: Array, terms: int) -> Iterator[tuple[Array, Array, _Cell]]:
+    """Indices of k, their places in [-1, 1], and the cell that they share."""
+    if len(zero := np.flatnonzero(k == 0)):
+        table, at_zero = np.zeros((terms + 1, 1)), curve.fn(np.zeros(1))
+        table[0], table[-1] = at_zero, at_zero**2
+        yield zero, np.zeros(len(zero)), _Cell(table, np.zeros(terms // BLOCK))
+    todo, splits = np.flatnonzero(k > 0), 0
+    while len(todo) and splits <= _MOST_SPLITS:
+        position = np.log(k[todo]) / 2 / _CELL * 2**splits
+        numbers, unresolved = np.floor(position), np.zeros(len(todo), bool)
+        for number in set(numbers.tolist()):
+            inside = numbers == number
             with _building:
-                table = _cell_table(curve, terms, splits, int(cell))
-            if table is None:
+                cell = _cell(curve, terms, splits, int(number))
+            if cell is None:
                 unresolved |= inside
             else:
-                at = chebyshev.basis(2 * (position[inside] - cell) - 1, _NODES)
-                rows[:, todo[inside]] = table @ at.T
-        todo = todo[unresolved]
-    for i in todo:
-        rows[:, i] = _by_quadrature(curve, np.sqrt(flat[[i]]), terms)[:, 0]
-    return Series(rows[:-1].reshape(terms, *k.shape), np.maximum(rows[-1], 0).reshape(k.shape))
+                yield todo[inside], 2 * (position[inside] - number) - 1, cell
+        todo, splits = todo[unresolved], splits + 1
+    for i in todo[:, None]:
+        values = _by_quadrature(curve, np.sqrt(k[i]), terms)
+        yield i, np.zeros(1), _Cell(values, _left(values))
 
 
 @functools.lru_cache(maxsize=1024)
-def _cell_table(curve: Curve, terms: int, splits: int, cell: int) -> Array | None:
-    """Chebyshev coefficients over one cell, or None where the cell must be split."""
-    std = np.exp((cell + (chebyshev.nodes(_NODES) + 1) / 2) * _CELL / 2**splits)
+def _cell(curve: Curve, terms: int, splits: int, number: int) -> _Cell | None:
+    """None where the cell must be split."""
+    std = np.exp((number + (chebyshev.nodes(_NODES) + 1) / 2) * _CELL / 2**splits)
     values = _by_quadrature(curve, std, terms)
     table = chebyshev.coefficients(values)
     square = max(values[-1].min(), 1e-30 * min(1, std[0] ** 4))
-    tails = np.abs(table[:, -2:]).max(axis=1)
-    fits = tails[:-1].max() <= _TOLERANCE * np.sqrt(square) and tails[-1] <= _TOLERANCE * square
-    return table if fits else None
+    allowed = _TOLERANCE * np.append(np.full(terms, np.sqrt(square)), square)
+    return _Cell(table, _left(values)) if (np.abs(table[:, -2:].T) <= allowed).all() else None
+
+
+def _left(values: Array) -> Array:
+    used = np.cumsum(values[:-1] ** 2, axis=0)[BLOCK - 1 :: BLOCK]
+    return np.asarray((1 - used / np.maximum(values[-1], 1e-300)).max(axis=1))
 
 
 def _by_quadrature(curve: Curve, std: Array, terms: int) -> Array:
     """The coefficients and then <f^2>, along the first axis."""
     reach = curve.reach(std.max()) + 3  # He_n times the density falls only as exp(-u^2 / 4)
     edges = curve.breakpoints.within(reach * std.max())[0]
-    owner, u, weights = gaussian_rule(edges / std[:, None], reach, min(1, 12 / np.sqrt(terms)), 16)
+    owner, u, weights = gaussian_rule(
+        edges / std[:, None], reach, min(1, 12 / np.sqrt(terms + 1)), 16
+    )
     values = curve.fn(std[owner, None] * u).ravel()
     starts = 16 * np.flatnonzero(np.diff(owner, prepend=-1))
     u, current = u.ravel(), values * weights.ravel()

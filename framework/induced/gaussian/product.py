@@ -1,9 +1,11 @@
 """<f(z1) f(z2)> for many pairs: by Mehler's series where its error bound allows, else by panels."""
 
+from typing import Any
+
 import numpy as np
 
 from induced.gaussian.evaluate import Array
-from induced.gaussian.hermite import BLOCK, Series, mehler_sum, series
+from induced.gaussian.hermite import BLOCK, mean_square, mehler_sum, series
 from induced.gaussian.quadrature import Curve, pair_average
 from induced.gaussian.tabulate import tabulated
 
@@ -13,46 +15,49 @@ _FEW_TERMS, _MANY_TERMS = 160, 1024
 
 def product_average(curve: Curve, k1: Array, k2: Array, rho: Array) -> Array:
     """`k1` and `k2` broadcast against `rho`. Keep them small: the work is done per entry."""
-    itself = (rho == 1) & (k1 == k2)
-    size = np.where(itself, 0, rho * rho)
+    size = np.abs(rho)
+    has_parallel = size.max() == 1
+    if has_parallel:
+        itself = (rho == 1) & (k1 == k2)
+        if itself.all():
+            return np.broadcast_to(mean_square(curve, k1), rho.shape)
+        parallel = size == 1
+        size[itself] = 0
+    largest = size.max()
     for most in (_FEW_TERMS, _MANY_TERMS):
         first, second = series(curve, k1, most), series(curve, k2, most)
-        limits1, limits2 = _largest_correlations(first), _largest_correlations(second)
-        beyond = size > limits1[-1] * limits2[-1]
-        if not beyond.any():
-            break
-    blocks = len(limits1)
-    if not beyond.any():
         # Judged on the worst pair and the worst rows, which costs no pass over the pairs.
-        worst = [limit.reshape(blocks, -1).min(axis=1) for limit in (limits1, limits2)]
-        blocks -= int(np.sum(size.max() <= worst[0][:-1] * worst[1][:-1]))
-    result = mehler_sum(first.coefficients, second.coefficients, rho, blocks * BLOCK)
-    if beyond.any():
+        worst = (s.left.reshape(len(s.left), -1).max(axis=1) for s in (first, second))
+        enough = largest <= _reach(BLOCK * np.arange(1, most // BLOCK + 1), *worst)
+        if enough[-1]:
+            break
+    terms = BLOCK * (1 + int(np.argmax(enough))) if enough[-1] else most
+    result = mehler_sum(first.coefficients, second.coefficients, rho, terms)
+    if not enough[-1] and (beyond := size > _reach(most, first.left[-1], second.left[-1])).any():
         picked = (np.broadcast_to(array, rho.shape)[beyond] for array in (k1, k2, rho))
         result[beyond] = _by_panels(curve, *picked)
-    # Signals that stay parallel must do so exactly: the next jump would magnify a rounding error.
-    if (parallel := np.abs(rho) == 1).any():
-        bound = np.sqrt(first.square) * np.sqrt(second.square)
-        parallel &= np.abs(result) >= (1 - 1e-12) * bound
-        result = np.where(itself, first.square, np.where(parallel, np.sign(result) * bound, result))
+    if has_parallel:
+        # Signals that stay parallel must do so exactly: the next jump would magnify any rounding.
+        square1, square2 = (
+            np.broadcast_to(mean_square(curve, k), rho.shape)[parallel] for k in (k1, k2)
+        )
+        value, bound = result[parallel], np.sqrt(square1) * np.sqrt(square2)
+        value = np.where(np.abs(value) >= (1 - 1e-12) * bound, np.sign(value) * bound, value)
+        result[parallel] = np.where(itself[parallel], square1, value)
     return result
 
 
-def _largest_correlations(expansion: Series) -> Array:
-    """After each block of terms, an r for each variance: the sum holds where rho^2 <= r1 r2.
-
-    After M terms the error is at most |rho|^M sqrt(e1 e2), e being the squared coefficients left.
-    """
-    terms = np.arange(BLOCK, len(expansion.coefficients) + 1, BLOCK)
-    used = np.cumsum(expansion.coefficients**2, axis=0)[terms - 1]
-    left = np.clip(1 - used / np.maximum(expansion.square, 1e-300), 1e-16, 1)
-    exponent = (1 / terms).reshape(-1, *[1] * expansion.square.ndim)
-    return np.asarray((_TOLERANCE / left) ** exponent)
+def _reach(terms: Any, left1: Array, left2: Array) -> Array:
+    """The largest |rho| that is served: the error is below |rho|^terms sqrt(left1 left2)."""
+    factor1, factor2 = (
+        (_TOLERANCE / np.clip(left, 1e-16, 1)) ** (0.5 / terms) for left in (left1, left2)
+    )
+    return np.asarray(factor1 * factor2)
 
 
 def _by_panels(curve: Curve, k1: Array, k2: Array, rho: Array) -> Array:
     def scale(log_std: Array) -> Array:
-        return np.sqrt(np.maximum(series(curve, np.exp(2 * log_std), 1).square, 1e-300))
+        return np.sqrt(np.maximum(mean_square(curve, np.exp(2 * log_std)), 1e-300))
 
     result = np.empty(len(rho))
     # A variance of 0 has rho = 0, and so never comes here.

@@ -132,14 +132,8 @@ class _Tiling:
             if self.symmetric:
                 result[:, columns, rows] = values.mT
 
-        with one_blas_thread():
-            try:
-                fill_tile(tiles[0])
-            except (NeedsNumbers, jax.errors.JAXTypeError):
-                self.walk = _walk
-                fill_tile(tiles[0])
-            with ThreadPoolExecutor(cores()) as pool:
-                list(pool.map(fill_tile, tiles[1:]))
+        with one_blas_thread(), ThreadPoolExecutor(cores()) as pool:
+            list(pool.map(fill_tile, tiles))
         return result
 
     def _tile(self, a: Array, b: Array, walk: Callable[[Layer, Kernel], Any]) -> Array:
@@ -163,7 +157,11 @@ class _Tiling:
                 all_pairs=self.all_pairs,
                 history=() if self.layers else None,
             )
-            return np.asarray(walk(self.root, start))
+            try:
+                return np.asarray(walk(self.root, start))
+            except (NeedsNumbers, jax.errors.JAXTypeError):
+                self.walk = _walk
+                return np.asarray(_walk(self.root, start))
 
 
 def _blocks(count: int, side: int) -> list[Array]:
