@@ -46,6 +46,7 @@ class Chain:
         # Squares far below the typical one are raised to a floor; only narrow sums can notice.
         narrow = min((stage.fan_in for stage in stages), default=1) < 48
         self.depth = (48 if narrow else 20) + resolution.reach
+        self._distinct_blocks = functools.cache(self._find_distinct_blocks)
         self._sum = functools.cache(self._sum_of_squares)
         law = Laws(0, np.array([[float(k1 > 0)]]), np.array([float(k1 == 0)]))
         for stage in stages:
@@ -59,15 +60,16 @@ class Chain:
 
     def _next_layer(self, law: Laws, stage: Stage) -> Laws:
         curves = curves_of(stage.activation)
-        invariant = curves.is_scale_invariant()
+        lowest, highest = self._distinct_blocks(curves)
         lead = law.start % _BLOCK
         padded = np.pad(law.weights[0], (lead, -(lead + law.weights.size) % _BLOCK))
         nodes, masses, silent = [np.zeros(1, int)], [np.zeros(1)], 0.0
         for block, weights in enumerate(padded.reshape(-1, _BLOCK), law.start // _BLOCK):
             if weights.any():
-                sums = self._sum(curves, 0 if invariant else block, stage.fan_in)
+                alike = int(min(max(block, lowest), highest))
+                sums = self._sum(curves, alike, stage.fan_in)
                 nodes.append(
-                    sums.start + invariant * block * _BLOCK + np.arange(sums.weights.shape[1])
+                    sums.start + (block - alike) * _BLOCK + np.arange(sums.weights.shape[1])
                 )
                 masses.append(weights @ sums.weights)
                 silent += weights @ sums.atoms
@@ -84,6 +86,18 @@ class Chain:
         atom = np.array([mass[~alive].sum()])
         used = alive & (mass != 0)
         return self._trimmed(self._project(moved[used], mass[used][None], atom))
+
+    def _find_distinct_blocks(self, curves: Curves) -> tuple[float, float]:
+        """Beyond these, f(c z) = c f(z), so a block's transitions are the last one's, shifted."""
+        if curves.is_scale_invariant():
+            return 0, 0
+        z = np.geomspace(1e-20, 1, 201)
+        slopes = curves.value.fn(np.outer([1, -1], z)) / z
+        bent = np.abs(slopes - slopes[:, :1]).max(axis=0) > 1e-11 * np.abs(slopes[:, 0]).max()
+        if not slopes[:, 0].any() or bent[1] or not bent.any():
+            return -math.inf, math.inf
+        straight_until = 2 * math.log(z[np.argmax(bent) - 1] / 5)
+        return (straight_until - self.origin) // (self.step * _BLOCK) - 1, math.inf
 
     def _sum_of_squares(self, curves: Curves, block: int, count: int) -> Laws:
         """The sum of `count` copies of f(z)^2, for z at each variance of the block, by doubling."""

@@ -49,7 +49,7 @@ class MellinLaw:
             self.factors[stage.fan_in, bool(squares.min() == 0)] += 1
         log_alive = sum(c * math.log1p(-(0.5**n)) for (n, cut), c in self.factors.items() if cut)
         self.alive, self.atom = math.exp(log_alive), abs(math.expm1(log_alive))
-        near_zero = self._log_moment(np.array([0, 1e-3]))
+        near_zero = [self._real_log_moment(c) for c in (0, 1e-3)]
         self.usual_size = math.exp(np.diff(near_zero)[0] / 2e-3)  # the geometric mean of sqrt(G)
         self._line = functools.cache(self._make_line)
 
@@ -63,7 +63,7 @@ class MellinLaw:
     def log_density(self, z: Array) -> tuple[Array, Array]:
         result = np.full(z.shape, np.inf)
         if all(n > 1 and not cut for n, cut in self.factors):
-            result[:] = self._log_moment(np.array([-0.5]))[0] - math.log(2 * math.pi) / 2
+            result[:] = self._real_log_moment(-0.5) - math.log(2 * math.pi) / 2
         log_z = np.log(z[z > 0])
         size, value, _ = self._invert("density", 2 * log_z)
         with np.errstate(divide="ignore"):
@@ -83,28 +83,38 @@ class MellinLaw:
         return result
 
     def log_variance_moment(self, power: int) -> tuple[float, float]:
-        return float(self._log_moment(np.array([float(power)]))[0]), 0.0
+        return self._real_log_moment(power), 0.0
 
-    def _log_moment(self, t: Array) -> Array:
-        """log E[G^t; G > 0]."""
-        total = t * self.log_scale
-        for (width, cut), count in self.factors.items():
-            half = (np.arange(1, width + 1) if cut else np.array([width])) / 2
-            log_weights = -special.gammaln(half)
-            if cut:
-                log_weights += stats.binom.logpmf(2 * half, width, 0.5)
-                # Only numbers of active neurons that matter at one end of t's real range.
-                ends = log_weights + special.gammaln(half + [[t.real.min()], [t.real.max()]])
-                matter = np.flatnonzero((ends - ends.max(axis=1)[:, None]).max(axis=0) > -60)
-                half, log_weights = (v[matter[0] : matter[-1] + 1] for v in (half, log_weights))
-            terms = log_weights + special.loggamma(half + t[:, None])
-            peak = terms.real.max(axis=1)
-            total = total + count * (peak + np.log(np.exp(terms - peak[:, None]).sum(axis=1)))
-        return np.asarray(total)
+    def _log_moment(self, c: float, y: Any = (0.0,)) -> Array:
+        """log E[G^t; G > 0] at t = c + iy. Each factor is a mixture of chi-squared laws."""
+        halves, log_weights, counts = self._mixtures
+        at_c = special.gammaln(halves + c)
+        sizes = log_weights + at_c
+        peaks = sizes.max(axis=1)
+        weights = np.exp(sizes - peaks[:, None])
+        matter = weights.max(axis=0, initial=0) > 1e-26
+        t = c + 1j * np.asarray(y)
+        turned = np.exp(special.loggamma(halves[matter] + t[:, None]) - at_c[matter])
+        with np.errstate(divide="ignore"):
+            logs = np.log(turned @ weights[:, matter].T) + peaks
+        return np.asarray(t * self.log_scale + (logs.real @ counts + 1j * (logs.imag @ counts)))
+
+    @functools.cached_property
+    def _mixtures(self) -> tuple[Array, Array, Array]:
+        """Halves of the numbers k of active neurons; log P(k) / Gamma(k / 2) for each factor; and
+        how often each factor occurs."""
+        ranges = [np.arange(1 if cut else n, n + 1) for n, cut in self.factors]
+        k = np.unique(np.concatenate(ranges)) if ranges else np.ones(1) * 2
+        logs = [stats.binom.logpmf(k, n, 0.5 if cut else 1) for n, cut in self.factors]
+        log_weights = np.reshape(logs, (-1, len(k))) - special.gammaln(k / 2)
+        return k / 2, log_weights, np.array(list(self.factors.values()), float)
+
+    def _real_log_moment(self, c: float) -> float:
+        return float(self._log_moment(c)[0].real)
 
     @functools.cached_property
     def _on_real_axis(self) -> Array:
-        return self._log_moment(_LINES)
+        return np.array([self._real_log_moment(c) for c in _LINES])
 
     def _invert(self, kind: str, log_x: Array) -> tuple[Array, Array, Array]:
         """(1 / 2 pi i) int kernel(t) E G^t x^-t dt = exp(size) value, and its line."""
@@ -136,7 +146,7 @@ class MellinLaw:
         distance = float(_pole_distance(kind, c))
 
         def log_integrand(y: Array) -> Array:
-            return np.asarray(self._log_moment(c + 1j * y) + _KERNELS[kind](c + 1j * y))
+            return np.asarray(self._log_moment(c, y) + _KERNELS[kind](c + 1j * y))
 
         peak, near = log_integrand(np.array([0, distance / 100])).real
         width = distance / 100 / math.sqrt(2 * max(peak - near, 1e-300))

@@ -30,14 +30,18 @@ class MixtureLaw:
 
     def __init__(self, k1: float, stages: list[Stage]) -> None:
         self._chain = functools.cache(lambda level, tilt: Chain(k1, stages, _LADDER[level], tilt))
+        before = math.inf
         for self._level in range(1, len(_LADDER)):
             self._grids = self._chain(self._level, 2), self._chain(self._level - 1, 2)
             fine, coarse = self._grids
             usual = fine.logs[np.argmax(fine.weights)]
             probes = np.exp(np.linspace(usual - _PROBED_BELOW, fine.logs[-1] + 3, 400) / 2)
             gap = max(self.tail(probes)[1].max(), abs(fine.atom - coarse.atom))
-            if gap <= _GOOD_ENOUGH:
+            # A law that spans this many nodes is smooth, and costly; a finer step would not help.
+            wanted = _GOOD_ENOUGH * (30 if len(fine.logs) > 1000 else 1)
+            if gap <= wanted or gap > before / 3:
                 break
+            before = gap
         self.error = self.floor = float(gap + _ROUNDING)
         self.usual_size = math.exp(usual / 2)
         self.atom = float(np.clip(fine.atom, 0, 1))
