@@ -32,18 +32,17 @@ def mlp(
     else:
         sizes = _listed_widths(widths, depth, width, outputs)
     priors = induced.priors(prior, cw, cb, len(sizes))
-    first, *later = map(Dense, sizes, priors)
     between = [
         *optional_norm(norm, norm_eps),
         Pointwise(activation),
         *optional_dropout(dropout, priors[0]),
     ]
-    return Serial(
-        Input("input", "feature"),
-        first,
-        Tap(),
-        induced.stack(Serial(*between, dense, Tap()) for dense in later),
-    )
+    blocks = [
+        Serial(*(between if i else []), Dense(size, each), Tap())
+        for i, (size, each) in enumerate(zip(sizes, priors))
+    ]
+    # The readout stays out of the scan, where it could not be integrated exactly.
+    return Serial(Input("input", "feature"), induced.stack(blocks[:-1]), blocks[-1])
 
 
 def _listed_widths(

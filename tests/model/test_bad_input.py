@@ -92,6 +92,8 @@ def test_bad_arguments_of_sample(x, options, message):
 def test_a_draw_that_cannot_fit_is_refused(x):
     with pytest.raises(InducedError, match="One draw .* GB"):
         induced.sample(induced.network("mlp", width=10**7), x, method="weights")
+    with pytest.raises(InducedError, match="layer2.W needs .* GB"):
+        induced.network("mlp", widths=[10**5, 10**7]).init(0, x)
 
 
 def test_options_and_replace():

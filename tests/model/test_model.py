@@ -89,7 +89,7 @@ def test_nuts_finds_the_posterior_of_a_linear_model():
 
 
 def test_hyperpriors_under_svi_and_predictive(x):
-    net = induced.network("mlp", depth=4, width=4)
+    net = induced.network("mlp", widths=[5, 5, 5])
 
     def model(y=None):
         cw, cb = (numpyro.sample(name, dist.LogNormal(0, 0.5)) for name in ("cw", "cb"))
@@ -98,7 +98,7 @@ def test_hyperpriors_under_svi_and_predictive(x):
     svi = SVI(model, autoguide.AutoNormal(model), numpyro.optim.Adam(0.02), Trace_ELBO())
     losses = svi.run(KEY, 400, x[:, 0], progress_bar=False).losses
     assert losses[-50:].mean() < losses[:50].mean() / 2
-    drawn = Predictive(model, num_samples=2000)(KEY)
+    drawn = jax.jit(Predictive(model, num_samples=2000))(KEY)
     assert (drawn["layer2.b"] ** 2 / drawn["cb"][:, None]).mean() == pytest.approx(1, abs=0.07)
 
 

@@ -35,7 +35,7 @@ from induced.sampling.sampler import Sampler
 jax.config.update("jax_num_cpu_devices", 2)
 used, draw = set(), Sampler.draw
 Sampler.draw = lambda *arguments: used.add(arguments[-1]) or draw(*arguments)
-run = induced.sample(induced.network("mlp", depth=3), np.load(sys.argv[1]), draws=2001)
+run = induced.sample(induced.network("mlp", depth=2), np.load(sys.argv[1]), draws=2001)
 assert used == set(jax.devices()) and len(used) == 2
 np.save(sys.argv[1], run["prior_predictive"]["f"][0])
 """
@@ -56,7 +56,7 @@ def test_a_cluster_gives_the_local_draws(client, x, tmp_path, example_plugin):
     (tmp_path / "twice.py").write_text(FILE_PLUGIN)
     load_file(tmp_path / "twice.py")
     for net, dtype in [
-        (induced.network("mlp", depth=3, activation=lambda z: jnp.sin(2 * z)), "float64"),
+        (induced.network("mlp", depth=2, activation=lambda z: jnp.sin(2 * z)), "float64"),
         (induced.network("twice"), "float32"),
     ]:
         remote = draws_of(net, x, 3000, client=client, dtype=dtype)
@@ -64,7 +64,7 @@ def test_a_cluster_gives_the_local_draws(client, x, tmp_path, example_plugin):
     with pytest.raises(InducedError, match="cannot import the plugin example"):
         induced.sample(induced.network("gated"), x, client=client)
 
-    net = induced.network("mlp", depth=3, activation="relu")
+    net = induced.network("mlp", depth=2, activation="relu")
     victim = next(iter(client.run(os.getpid).values()))
 
     def kill_once_it_is_drawing():
@@ -88,5 +88,5 @@ def test_without_dask_the_error_gives_the_command(x, monkeypatch):
 def test_two_devices_give_the_same_draws(x, tmp_path):
     np.save(tmp_path / "x.npy", x)
     subprocess.run([sys.executable, "-c", TWO_DEVICES, tmp_path / "x.npy"], check=True)
-    expected = draws_of(induced.network("mlp", depth=3), x, 2001)
+    expected = draws_of(induced.network("mlp", depth=2), x, 2001)
     np.testing.assert_allclose(np.load(tmp_path / "x.npy"), expected, atol=1e-6)

@@ -74,6 +74,17 @@ def test_kept_sites_are_those_of_the_model(x):
     assert "neuron" not in run["prior"].dims
 
 
+def test_a_changed_outer_variable_is_seen(x):
+    def scaled(z):
+        return gain * z
+
+    found = []
+    for gain in (1, 3):  # noqa: B007
+        net = induced.network("mlp", depth=2, width=2, activation=scaled)
+        found.append([draws_of(net, x, 1).sum(), induced.kernel(net, x).sum() ** 0.5])
+    np.testing.assert_allclose(np.divide(found[1], found[0]), 3, rtol=1e-5)
+
+
 def test_threads_do_not_disturb_each_other(x):
     nets = [induced.network("mlp", depth=3, width=width) for width in (40, 41)]
     with ThreadPoolExecutor(2) as pool:

@@ -19,8 +19,9 @@ from induced.files.zarr_run import only_writer
 OPTIONS = {"depth": 3, "width": 64, "cb": 0.1}
 NET = induced.network("mlp", **OPTIONS)
 WRITER = f"""
-import sys, numpy as np, induced
+import signal, sys, numpy as np, induced
 from induced.sampling import store
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
 store._FLUSH_SECONDS = 0  # always writing, so that a kill is likely to land in a write
 x = np.random.default_rng(0).normal(size=(4, 5))
 induced.sample(induced.network("mlp", **{OPTIONS}), x, draws=10**7, chains=2, store=sys.argv[1])

@@ -30,9 +30,9 @@ def test_the_gap_falls_as_one_over_width_and_the_corrected_gap_faster():
         exact = induced.marginal(net, x).moment(2)
         plain.append(exact - induced.kernel(net, x).item())
         corrected.append(exact - float(found["kernel"] + found["shift"]))
-        f = induced.sample(net, x, draws=200_000)["prior_predictive"]["f"].to_numpy()
+        f = induced.sample(net, x, draws=400_000)["prior_predictive"]["f"].to_numpy()
         drawn = (f[0, :, 0].astype(float) ** 2).mean(axis=1)
-        assert abs(drawn.mean() - exact) < 4.5 * drawn.std() / 200_000**0.5 < abs(plain[-1]) / 4
+        assert abs(drawn.mean() - exact) < 4.5 * drawn.std() / 400_000**0.5 < abs(plain[-1]) / 4
     slopes = np.polyfit(np.log(widths), np.log(np.abs([plain, corrected])).T, 1)[0]
     np.testing.assert_allclose(slopes, [-1, -2], atol=0.25)
 

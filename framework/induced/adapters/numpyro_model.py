@@ -48,16 +48,20 @@ class _Builder:
         return {"model": self.model}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Function:
-    """The user's model. It is static even where it is a pytree, as a handler is."""
+    """The user's model. Each wrapping compiles anew, since what the model reads may have changed."""
 
     model: Callable[..., Any]
 
     def __call__(self, x: Any, y: Any = None) -> Any:
         parameters = list(inspect.signature(self.model).parameters.values())[1:]
         named = [p for p in parameters if p.name in ("y", "Y", "obs")]
-        unset = [p for p in parameters if p.default in (None, p.empty) and str(p)[0] != "*"]
+        unset = [
+            p
+            for p in parameters
+            if (p.default is None or p.default is p.empty) and str(p)[0] != "*"
+        ]
         target = next(iter(named + unset), None)
         return self.model(x) if target is None else self.model(x, **{target.name: y})
 

@@ -57,7 +57,7 @@ class Breakpoints:
         fine, found = self._bisect(np.union1d(np.linspace(low, high, _SEARCH_PANELS + 1), declared))
         # A kink that lies on an edge passes the fits on both sides, so test across each edge.
         gaps = np.diff(fine)
-        room = np.minimum(np.append(gaps, gaps[-1]), np.append(gaps[0], gaps)) / 1000
+        room = np.minimum(np.append(gaps, gaps[-1]), np.append(gaps[0], gaps)) / 30_000
         kinks = np.union1d(
             fine[~self._fits(fine - room, fine + 0.9 * room)], np.append(found, declared)
         )

@@ -1,5 +1,6 @@
 """Activations: a pointwise JAX function, and what its author knows about it."""
 
+import dis
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from induced.errors import InducedError, unknown
 from induced.model.checks import is_sequence, real_number
-from induced.model.node import Keywords, Node, evolve
+from induced.model.node import Keywords, Node, evolve, is_traced
 
 Function = Callable[..., Any]
 
@@ -31,6 +32,7 @@ class Activation(Node):
     slope_kernel: Function | None
     name: str
     given: Keywords
+    captured: str  # what fn reads from outside, so that compiled code never outlives a change
 
     def __init__(
         self,
@@ -52,6 +54,7 @@ class Activation(Node):
             slope_kernel=slope_kernel,
             name=name or getattr(fn, "__name__", type(fn).__name__),
             given=Keywords(),
+            captured=_captured_numbers(fn),
         )
 
     def __call__(self, z: Any) -> jax.Array:
@@ -118,6 +121,22 @@ class _Constant(tuple[float, ...]):
 
     def __call__(self) -> tuple[float, ...]:
         return tuple(self)
+
+
+def _captured_numbers(fn: Function) -> str:
+    """The globals and closure variables that a plain function reads, where they are numbers."""
+    if not inspect.isfunction(fn):
+        return ""
+    written = {step.argval for step in dis.get_instructions(fn) if step.opname.startswith("STORE")}
+    outside = inspect.getclosurevars(fn)
+    numbers = {
+        name: np.asarray(value).tolist()
+        for name, value in {**outside.globals, **outside.nonlocals}.items()
+        if isinstance(value, int | float | np.number | np.ndarray | jax.Array)
+        and name not in written
+        and not is_traced(value)
+    }
+    return repr(sorted(numbers.items()))
 
 
 def labelled(name: str, parameters: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ Layers ask the current pass for their random numbers and report their taps to it
 code thereby states a NumPyro model, makes initial parameters, applies given ones, or draws fast.
 """
 
+import math
 import re
 import threading
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions.transforms import AffineTransform
 
+from induced import limits
 from induced.errors import InducedError
 from induced.model.node import is_traced
 
@@ -107,6 +109,11 @@ class Pass:
         return s
 
 
+def _require_room(site: str, shape: Shape) -> None:
+    way_out = "Use a smaller width, or induced.sample, which does without the weights."
+    limits.require_memory(f"The parameter {site}", 4 * math.prod(shape), way_out)
+
+
 class ModelPass(Pass):
     """Every parameter is a NumPyro sample site, and every tap a deterministic one."""
 
@@ -115,6 +122,7 @@ class ModelPass(Pass):
         self.delta = delta
 
     def parameter(self, site: str, variance: Any, shape: Shape, unit: Any = None) -> jax.Array:
+        _require_room(site, shape)
         if not is_traced(variance) and variance == 0:
             # Normal(0, 0) has no density, and NUTS could not move it.
             return jnp.asarray(numpyro.deterministic(site, jnp.zeros(shape)))
@@ -154,6 +162,7 @@ class InitPass(Pass):
         return jnp.asarray(fresh)
 
     def parameter(self, site: str, variance: Any, shape: Shape, unit: Any = None) -> jax.Array:
+        _require_room(site, shape)
         key = self.key()
         standard = jax.random.normal(key, shape) if unit is None else unit.sample(key)
         self.params[site] = jnp.sqrt(variance) * standard + 0.0  # adding 0.0 clears -0.0

@@ -103,7 +103,7 @@ class MellinLaw:
     def _mixtures(self) -> tuple[Array, Array, Array]:
         """Halves of the numbers k of active neurons; log P(k) / Gamma(k / 2) for each factor; and
         how often each factor occurs."""
-        ranges = [np.arange(1 if cut else n, n + 1) for n, cut in self.factors]
+        ranges = [_possible_counts(n) if cut else np.array([n]) for n, cut in self.factors]
         k = np.unique(np.concatenate(ranges)) if ranges else np.ones(1) * 2
         logs = [stats.binom.logpmf(k, n, 0.5 if cut else 1) for n, cut in self.factors]
         log_weights = np.reshape(logs, (-1, len(k))) - special.gammaln(k / 2)
@@ -158,6 +158,12 @@ class MellinLaw:
         weights = np.exp(np.concatenate(logs)) * step / math.pi
         weights[0] /= 2
         return step * np.arange(len(weights)), weights
+
+
+def _possible_counts(width: int) -> Array:
+    """Of active neurons: all but those too unlikely to matter on any line."""
+    spread = 50 * math.isqrt(width)
+    return np.arange(max(1, width // 2 - spread), min(width, width // 2 + spread + _LINES[-1]) + 1)
 
 
 def _pole_distance(kind: str, c: Any) -> Any:
