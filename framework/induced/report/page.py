@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import importlib.resources
-import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -77,9 +76,8 @@ def rows_in_words(diagnosis: Diagnosis) -> str:
 
 
 def _replacement(net: Any) -> str:
-    return (
-        f"net = net.replace(cw={json.dumps(net.options['cw'])}, cb={json.dumps(net.options['cb'])})"
-    )
+    cw, cb = (", ".join(f"{v:.6g}" for v in net.options[key]) for key in ("cw", "cb"))
+    return f"net = net.replace(cw=[{cw}], cb=[{cb}])"
 
 
 def _figure(value: float) -> str:

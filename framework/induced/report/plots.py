@@ -57,14 +57,14 @@ def _histogram(diagnosis: Diagnosis, evidence: Evidence, axes: Axes, tails: bool
     f, everything = f / unit, drawn[np.isfinite(drawn)] / unit
     centre = np.median(f)
     reach = np.quantile(np.abs(f - centre), 1 if tails else 0.99) * 1.05
-    counts, edges = np.histogram(f, 40, (centre - reach, centre + reach))
+    counts, edges = np.histogram(f, 41 if len(f) > 1000 else 21, (centre - reach, centre + reach))
     heights, z = counts / len(drawn) / np.diff(edges), np.linspace(edges[0], edges[-1], 200)
     bottom = np.log10(heights[counts > 0].min()) - 0.7 if tails else 0
 
     def shown(density: Any) -> Any:
         return np.maximum(np.log10(density), bottom - 1) if tails else density
 
-    label = f"draws ({zeros:.0%} are exactly 0)" if zeros > 0.005 else "draws"
+    label = f"draws ({zeros:.1%} are 0)" if zeros > 0.005 else "draws"
     axes.stairs(
         shown(heights), edges, baseline=bottom, fill=True, color=DRAWN, alpha=0.3, label=label
     )

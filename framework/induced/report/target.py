@@ -56,7 +56,7 @@ class TargetCheck:
     def _band(self, f: Array, axes: Axes) -> None:
         order = np.argsort(self.problem.y[:, 0])
         rows, band = np.arange(len(order)), predictive.band(f)[:, order, 0].clip(-1e300, 1e300)
-        axes.fill_between(rows, *band, color=DRAWN, alpha=0.25, linewidth=0, label="95% band")
+        axes.fill_between(rows, *band, color=DRAWN, alpha=0.25, linewidth=1, label="95% band")
         axes.plot(rows, self.problem.y[order, 0], ".", color=THEORY, markersize=3, label="target")
         axes.set(xlabel="row, by rank of target", ylabel=self.name[:40])
 
