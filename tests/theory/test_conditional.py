@@ -38,7 +38,11 @@ def test_chained_transitions_give_the_output_law_even_when_singular(x):
 
 def test_joint_against_the_exact_marginal_and_numpy(x):
     net = NET.replace(widths=[1, 1, 1])
-    law, exact, z = induced.joint(net, x[:1]), induced.marginal(net, x[0]), np.array([0.1, 2])
+    law, exact, z = (
+        induced.joint(net, x[:1], 16_000),
+        induced.marginal(net, x[0]),
+        np.array([0.1, 2]),
+    )
     points = z[:, None, None]
     assert (abs(law.log_prob(points) - exact.logpdf(z)) < 4.5 * law.log_prob_error(points)).all()
     assert (abs(law.cf(points) - exact.cf(z)) < 4.5 * law.cf_error(points)).all()
