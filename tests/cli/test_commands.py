@@ -104,6 +104,7 @@ def test_critical_and_tune(cli):
 def test_a_new_plugin_works_and_a_broken_one_is_named(cli):
     assert cli("plugins", "new", "my-plugin")[0] == 0
     assert cli("plugins", "new", "my-plugin")[0] == cli("plugins", "new", "json")[0] == 2
+    assert cli("plugins", "new", "tanh")[0] == 2
     subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd="my-plugin", check=True)
     Path("broken.py").write_text("1 / 0")
     files = "--plugin", "broken.py", "--plugin", "my-plugin/my_plugin.py"

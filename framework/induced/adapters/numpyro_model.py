@@ -50,7 +50,7 @@ class _Builder:
 
 @dataclass(frozen=True, eq=False)
 class _Function:
-    """The user's model. Each wrapping compiles anew, since what the model reads may have changed."""
+    """The user's model. Each wrapping compiles anew, as what the model reads may have changed."""
 
     model: Callable[..., Any]
 

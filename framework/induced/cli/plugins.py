@@ -60,6 +60,10 @@ def _new(name: str) -> Outcome:
     module = folder.name.replace("-", "_").lower()
     if keyword.iskeyword(module) or importlib.util.find_spec(module):
         raise InducedError(f"Python already has something named {module}. Choose another name.")
+    if any(
+        catalogue().owners(kind, taken) for kind in _KINDS for taken in (module, f"{module}_net")
+    ):
+        raise InducedError(f"A plugin already offers {module}. Choose another name.")
     files = {
         "pyproject": "pyproject.toml",
         "readme": "README.md",
