@@ -155,6 +155,18 @@ def test_a_random_table_in_a_random_dialect(read, seed):
     assert not header or list(table) == names
 
 
+def test_the_quick_route_for_large_files_reads_the_same(read, monkeypatch):
+    monkeypatch.setattr("induced.files.tables._LARGE", 0)
+    text = "Title\n\na,b,c\r\n" + "1.5,2,3\r\n" * 300
+    table = read(text, drop=["B"])
+    assert list(table) == ["a", "c"]
+    np.testing.assert_array_equal(table, [[1.5, 3]] * 300)
+    assert read(",a,b,c\n" + "7,1.5,2,3\n" * 300).shape == (300, 3)
+    for fault in ("1,nan,3", "1,,3", "1,2"):
+        with pytest.raises(InducedError, match="line 304"):
+            read(text + fault)
+
+
 def test_other_formats(tmp_path):
     frame = pd.DataFrame([[1.234, 2], [3, 4]], ["p", "q"], ["a", "b"])
     frame.to_parquet(tmp_path / "t.parquet")

@@ -1,8 +1,10 @@
 """`read_table`: a user's file as a numeric DataFrame, or the reason why not."""
 
+import io
 import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from induced.gaussian.evaluate import Array
 from induced.model.checks import one_of
 from induced.model.inputs import as_inputs
 
+_LARGE = 5_000_000  # characters
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
@@ -62,8 +65,9 @@ def read_data(
             return _from_frame(pd.read_parquet(file), drop, target)
         if suffix in _SPREADSHEETS:
             return _from_layout(_spreadsheet_layout(file, header), drop, target, decimal)
-        layout = _text_layout(decode(file.read_bytes()), header, decimal)
-        return _from_layout(layout, drop, target, decimal)
+        text = decode(file.read_bytes())
+        quick = _from_plain_csv(text, drop, target, header) if decimal != "," else None
+        return quick or _from_layout(_text_layout(text, header, decimal), drop, target, decimal)
     except (OSError, ValueError, EOFError, ImportError, zipfile.BadZipFile) as error:
         raise InducedError(f"Cannot read {path}: {error}") from error
 
@@ -76,6 +80,27 @@ def standardize(x: Any) -> Any:
     constant = np.ptp(values, axis=axes) == 0
     scaled = (values - values.mean(axes)) / np.where(constant, np.inf, values.std(axes)) + 0.0
     return pd.DataFrame(scaled, x.index, x.columns) if isinstance(x, pd.DataFrame) else scaled
+
+
+def _from_plain_csv(text: str, drop: list[Any], target: Any, header: bool | None) -> Table | None:
+    """A large file that is all numbers and commas, through NumPy's far quicker parser.
+
+    None for any other, which is then read cell by cell and has its faults named.
+    """
+    if len(text) < _LARGE or find_delimiter(text) != ",":
+        return None
+    try:
+        layout = find_layout(make_sheet(islice(split(text, ","), SAMPLE_ROWS), ","), header)
+        lines = islice(io.StringIO(text, newline=None), layout.body.lines[0] - 1, None)
+        values = np.loadtxt(lines, delimiter=",", comments=None, ndmin=2)
+    except ValueError:
+        return None
+    # Every column must be a named one; and two columns may be one with decimal commas.
+    is_plain = list(layout.names) == list(range(values.shape[1])) and values.shape[1] > 2
+    if not is_plain or layout.empty or not np.isfinite(values).all():
+        return None
+    table = _from_frame(pd.DataFrame(values, columns=list(layout.names.values())), drop, target)
+    return Table(table.x, table.y, layout.notes)
 
 
 def _text_layout(text: str, header: bool | None, decimal: str | None) -> Layout:
