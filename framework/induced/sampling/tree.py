@@ -124,19 +124,28 @@ def _versions() -> dict[str, str]:
 
 
 def to_arviz(run: xr.DataTree) -> Any:
-    """The run as the installed ArviZ takes it: InferenceData on 0.x, the tree itself on 1.x."""
+    """The run as the installed ArviZ takes it: InferenceData on 0.x, the tree itself on 1.x.
+
+    ArviZ looks inputs up by label, so where labels repeat it gets a copy with row numbers added.
+    """
     require_run(run)
+    if any(_labels_repeat(node) for node in run.children.values()):
+        run = run.map_over_datasets(_with_row_numbers)
     if not importlib.metadata.version("arviz").startswith("0."):
         return run
     import arviz
 
-    groups = {name: _for_old_arviz(node.to_dataset()) for name, node in run.children.items()}
+    # Copies, as some of its plots sort in place.
+    groups = {name: node.to_dataset().copy(deep=True) for name, node in run.children.items()}
     return arviz.InferenceData(attrs=dict(run.attrs), **groups)
 
 
-def _for_old_arviz(group: xr.Dataset) -> xr.Dataset:
-    """A copy, as some of its plots sort in place; with unique labels, as it selects by them."""
-    if "input" in group.indexes and not group.indexes["input"].is_unique:
-        labels = [f"{label} (row {row})" for row, label in enumerate(group.indexes["input"])]
-        group = group.assign_coords(input=labels)
-    return group.copy(deep=True)
+def _labels_repeat(group: xr.Dataset | xr.DataTree) -> bool:
+    return "input" in group.indexes and not group.indexes["input"].is_unique
+
+
+def _with_row_numbers(group: xr.Dataset) -> xr.Dataset:
+    if not _labels_repeat(group):
+        return group
+    labels = [f"{label} (row {row})" for row, label in enumerate(group.indexes["input"])]
+    return group.assign_coords(input=labels)
