@@ -102,3 +102,24 @@ def test_options_and_replace():
     assert "depth" not in net.replace(widths=[4, 2]).options
     assert induced.network("mlp", **net.replace(cw=[1, 2, 3]).options).options["cw"] == [1, 2, 3]
     assert net.options["cw"] == 1
+
+
+def test_integers_past_32_bits_never_wrap_around():
+    x = np.array([[2**32 + 5], [5]])
+    net = induced.network("mlp", depth=1)
+    params = {"layer1.W": np.ones((1, 1)), "layer1.b": np.zeros(1)}
+    np.testing.assert_allclose(net.apply(params, x), x, rtol=1e-6)
+    own = induced.from_model(lambda x: 1.0 * x)
+    with pytest.raises(InducedError, match="int32 ends at"):
+        induced.sample(own, x)
+    run = induced.sample(own, x, draws=1, dtype="float64")
+    np.testing.assert_array_equal(run["prior_predictive"]["f"][0, 0], x)
+
+
+@pytest.mark.parametrize(("cw", "value"), [(1.0, 1e-50), (1e-50, 1.0)])
+def test_numbers_too_small_for_float32(cw, value):
+    net = induced.network("mlp", depth=1, cw=cw)
+    with pytest.warns(induced.InducedWarning, match="underflows float32"):
+        induced.sample(net, [[value]], draws=1)
+    variance = induced.moments(net, [[value]], draws=10)["variance"].item()
+    assert variance == pytest.approx(cw * value**2, rel=1e-9, abs=0)

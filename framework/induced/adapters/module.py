@@ -14,7 +14,6 @@ from jax.extend.core import get_opaque_trace_state
 from induced.adapters.library import Library, Parameter
 from induced.errors import InducedError, unknown
 from induced.model.checks import real_number
-from induced.model.inputs import as_inputs
 from induced.model.layers import Layer
 from induced.model.network import Network, as_key
 from induced.model.node import Keywords
@@ -240,6 +239,6 @@ class ModuleNetwork(Network):
         source, run = self.root.source, InitPass(as_key(key))
         if source.needs_example and x is None:
             raise InducedError("A Linen module needs an input to make its variables. Pass x.")
-        x = None if x is None else jnp.asarray(as_inputs(x).values)
+        x = None if x is None else self._signal(x)
         library, values = self.root.draw(run, x)
         return library.with_values(values, run.key(), source.example(x))

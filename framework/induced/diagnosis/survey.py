@@ -13,7 +13,7 @@ from induced.model.inputs import Inputs
 from induced.model.kernel import Kernel
 from induced.model.layers import Layer, Serial, Tap
 from induced.sampling.collect import collect
-from induced.sampling.float_range import range_problems
+from induced.sampling.float_range import range_problems, too_small
 from induced.sampling.sampler import Draws, Request, Sampler, plan_of
 
 CHAINS = 4
@@ -55,7 +55,10 @@ def draw_in_range(
         sampler = Sampler(root, x, seed, dataclasses.replace(request, dtype=dtype))
         drawn = collect(sampler, draws, chains, progress=progress)
         flags = {name: values for (kind, name), values in drawn.items() if kind == "range"}
-        problems[dtype] = list(range_problems(flags, sampler.plan.taps, dtype))
+        problems[dtype] = [
+            *too_small(root, x, dtype),
+            *range_problems(flags, sampler.plan.taps, dtype),
+        ]
         if not problems[dtype]:
             break
     return drawn, sampler, problems

@@ -9,7 +9,7 @@ import numpyro
 
 from induced.errors import InducedError
 from induced.model.checks import real_number
-from induced.model.inputs import as_inputs, require_rows
+from induced.model.inputs import as_inputs, in_precision, require_rows
 from induced.model.layers import Layer
 from induced.model.node import Keywords, Node, is_traced
 from induced.model.passes import ApplyPass, InitPass, ModelPass, Pass, foreign_sites
@@ -83,12 +83,20 @@ class Network(Node):
             return self._run(run, x)
 
     def _run(self, run: Pass, x: Any) -> jax.Array:
-        s = jnp.asarray(x if is_traced(x) else as_inputs(x).values)
-        require_rows(s)
-        if not self.root.takes_integers:
-            s = s.astype(jnp.result_type(s, float))
+        s = self._signal(x)
         with run.active():
             return self.root("layer1", s)
+
+    def _signal(self, x: Any) -> jax.Array:
+        keep_integers = self.root.takes_integers
+        if not is_traced(x):
+            values = as_inputs(x).values
+            # Floats that are narrower than JAX's default stay so.
+            dtype = jnp.result_type(values, float)
+            x = in_precision(values, dtype, keep_integers)
+        s = jnp.asarray(x)
+        require_rows(s)
+        return s if keep_integers else s.astype(jnp.result_type(s, float))
 
 
 def as_key(key: Any) -> Any:

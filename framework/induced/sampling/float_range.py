@@ -8,10 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from induced import limits
+from induced.gaussian.evaluate import Array
+
 _PROBLEMS = {
     "overflow_layer": ("overflowed {} to inf or NaN", "Lower"),
     "underflow_layer": ("underflowed {} and lost their digits", "Raise"),
 }
+_MARGIN = 1e4  # times the smallest float
 _FOLDS = 8
 _DRAWS_AT_ONCE = 2**20
 
@@ -27,11 +31,28 @@ def range_flags(z: jax.Array) -> dict[str, jax.Array]:
     length = -(-sizes.shape[1] // _FOLDS)
     starts = {min(i * length, sizes.shape[1] - length) for i in range(_FOLDS)}
     largest = functools.reduce(jnp.maximum, [sizes[:, i : i + length] for i in starts]).max(axis=1)
-    top, bottom = np.array([info.max, 1e4 * info.tiny], z.dtype).view(whole)
+    top, bottom = np.array([info.max, _MARGIN * info.tiny], z.dtype).view(whole)
     return {
         "overflow_layer": (largest > top).any(),
         "underflow_layer": ((largest > 0) & (largest < bottom)).any(),
     }
+
+
+def too_small(root: Any, x: Array, dtype: str) -> Iterator[str]:
+    """Words for what is flushed to 0 on the way in, where no layer could notice it."""
+    tiny = float(np.finfo(dtype).tiny)
+    way_out = "Rescale it" + (", or use dtype='float64'." if dtype == "float32" else ".")
+    rows = x.reshape(len(x), -1)
+    sizes = np.maximum(rows.max(axis=1), -rows.min(axis=1).astype(float))
+    if count := np.count_nonzero((sizes > 0) & (sizes < _MARGIN * tiny)):
+        yield f"In {count:,} of its rows, x underflows {dtype} and may count as 0. {way_out}"
+    for leaf in jax.tree.leaves(root):
+        if jnp.issubdtype(jnp.result_type(leaf), np.floating):
+            sizes = np.abs(np.asarray(leaf, float))
+            # A variance must still be a float once it is divided by the fan-in.
+            if (small := sizes[(sizes > 0) & (sizes < limits.WIDTH * tiny)]).size:
+                yield f"The network holds {small[0]:.3g}, which underflows {dtype}. {way_out}"
+                return
 
 
 def range_problems(flags: Any, taps: Sequence[str], dtype: str) -> Iterator[str]:

@@ -14,7 +14,7 @@ from induced.model.inputs import as_inputs
 from induced.model.network import Network, require_network
 from induced.sampling.cluster import cluster_workers, require_client
 from induced.sampling.collect import collect
-from induced.sampling.float_range import range_problems
+from induced.sampling.float_range import range_problems, too_small
 from induced.sampling.sampler import Request, Sampler
 from induced.sampling.schedule import local_workers
 from induced.sampling.tree import build_tree, make_recipe
@@ -61,7 +61,10 @@ def sample(
         from induced.sampling.store import sample_into  # zarr is slow to import
 
         run = sample_into(store, sampler, empty, workers, progress)
-    for problem in range_problems(run["sample_stats_prior"], sampler.plan.taps, recipe["dtype"]):
+    for problem in (
+        *too_small(net.root, inputs.values, recipe["dtype"]),
+        *range_problems(run["sample_stats_prior"], sampler.plan.taps, recipe["dtype"]),
+    ):
         warn(problem)
     return run
 

@@ -12,6 +12,7 @@ import numpy as np
 from induced import limits
 from induced.errors import InducedError
 from induced.gaussian.evaluate import Array
+from induced.model.inputs import in_precision
 from induced.model.layers import Layer
 from induced.sampling.draw import DrawPass, Record, Tally
 from induced.sampling.float_range import range_flags
@@ -111,18 +112,10 @@ def in_dtype(root: Layer, x: Array, dtype: str) -> tuple[Layer, Array]:
         if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             return leaf
         leaf = np.asarray(leaf)
-        if not jnp.issubdtype(leaf.dtype, np.floating):
-            return leaf
-        largest = np.finfo(dtype).max
-        if leaf.size and largest < max(leaf.max(), -leaf.min()) < np.inf:
-            raise InducedError(
-                f"x or the network holds {np.abs(leaf).max():.3g}, and {dtype} ends at "
-                f"{largest:.3g}. Rescale it, or use dtype='float64'."
-            )
-        return leaf.astype(dtype, copy=False)
+        is_real = jnp.issubdtype(leaf.dtype, np.floating) or leaf.dtype.kind in "iu"
+        return in_precision(leaf, dtype, keep_integers=True) if is_real else leaf
 
-    whole = x.dtype.kind in "iu" and not root.takes_integers
-    x = x.astype(dtype) if whole else cast(x)
+    x = in_precision(x, dtype, root.takes_integers)
     return jax.tree.map(cast, root.prepared(x)), x
 
 
