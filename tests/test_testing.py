@@ -26,11 +26,11 @@ def test_the_example_plugin_conforms(example_plugin):
     assert subjects == {"activation snake", "architecture gated"}
 
 
-class ReadsItsName(induced.Layer):
-    """A scan traces one iteration for all, so this differs between model and sampler."""
+class SinglesOutALayer(induced.Layer):
+    """The sampler compares three iterations before it scans, and this one is not among them."""
 
     def __call__(self, name, s):
-        return s * int(name.removeprefix("layer"))
+        return 2 * s if name == "layer3" else s
 
 
 class ForgetsTheSquare(induced.Layer):
@@ -67,7 +67,7 @@ def architecture(*middle):
         ("architectures", architecture(Dense(1, induced.Prior(1.0, 0.0))), "site names"),
         (
             "architectures",
-            architecture(Repeat(Serial(ReadsItsName(), Tap()), 2)),
+            architecture(Repeat(Serial(SinglesOutALayer(), Tap()), 4)),
             "sampler against",
         ),
         ("architectures", architecture(ForgetsTheSquare()), "kernel against draws"),

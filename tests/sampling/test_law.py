@@ -116,3 +116,19 @@ def test_a_layer_with_its_own_sites_and_vmap(x):
     layers = Dense(64, prior), Tap(), induced.Repeat(Serial(OwnSites(prior), Tap()), 2)
     f = draws_of(induced.Network(Serial(*layers)), x, 4000)
     assert_mean(np.einsum("dan,dbn->dab", f, f) / 64, x @ x.T / 5 * (13 / 12) ** 2)
+
+
+class ScalesByItsDepth(induced.Layer):
+    def __call__(self, name, s):
+        return s * np.full(s.shape, int(name.removeprefix("layer")), s.dtype)
+
+    def kernel(self, name, k):
+        return k.scale(int(name.removeprefix("layer")))
+
+
+def test_a_layer_that_reads_its_name_is_not_scanned():
+    x = np.ones((400, 1))  # enough rows for the kernel to be compiled
+    dense = Dense(64, Prior(1.0, 0.0))
+    net = induced.Network(induced.Repeat(Serial(dense, ScalesByItsDepth(), Tap()), 6))
+    assert_mean((draws_of(net, x[:1], 2000) ** 2).mean(axis=-1), 720**2)
+    np.testing.assert_allclose(induced.kernel(net, x), 720**2)

@@ -1,7 +1,8 @@
 """Repeating a layer, in a form that can be scanned."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import jax
@@ -45,11 +46,23 @@ class Repeat(Layer):
             bare = k.replace(layer=0, history=None)
             return jax.tree.structure(bare), [leaf.shape for leaf in jax.tree.leaves(bare)]
 
+        may_scan = is_traced(k)
         for i in range(self.times):
             before, k = k, self.iteration(i).kernel(f"layer{k.layer}", k)
-            if is_traced(k) and self.times - i > 2 and form(k) == form(before):
-                return self._scan_kernel(k, i + 1, taps=k.layer - before.layer)
+            if may_scan and self.times - i > 2 and form(k) == form(before):
+                taps = k.layer - before.layer
+                if may_scan := self._kernel_ignores_name(k, i + 1, taps):
+                    return self._scan_kernel(k, i + 1, taps)
         return k
+
+    def _kernel_ignores_name(self, k: Kernel, first: int, taps: int) -> bool:
+        body = self.iteration(first)
+
+        def step(later: int) -> Any:
+            layer = k.layer + later * taps
+            return body.kernel(f"layer{layer}", k.replace(layer=layer, history=None))
+
+        return iterations_agree(step, self.times - first)
 
     def _scan_kernel(self, k: Kernel, first: int, taps: int) -> Kernel:
         start = k.replace(history=None if k.history is None else ())
@@ -81,6 +94,22 @@ class Repeat(Layer):
         """Taps keep the sites of the iterations apart; without any, the iteration's number does."""
         name = current_pass().path(name)
         return name if any(descendants(self.body, Tap)) else f"{name}.{i + 1}"
+
+
+def iterations_agree(step: Callable[[int], Any], count: int) -> bool:
+    """Whether the first, second and last of `count` steps trace to one computation.
+
+    A scan runs the first for all, which is wrong for a layer that reads its depth from its name.
+    """
+
+    def is_same(a: Any, b: Any) -> bool:
+        return a is b or (not is_traced((a, b)) and np.array_equal(a, b))
+
+    first, *others = (jax.make_jaxpr(partial(step, i))() for i in sorted({0, 1, count - 1}))
+    return all(
+        str(other) == str(first) and all(map(is_same, other.consts, first.consts))
+        for other in others
+    )
 
 
 def _nesting(tree: Any) -> list[int]:

@@ -16,7 +16,7 @@ from induced.model.layers import Layer
 from induced.model.node import Node
 from induced.model.passes import LAYER_HEAD, Pass, Shape, foreign_sites
 from induced.model.prior import Prior
-from induced.model.repeat import Repeat
+from induced.model.repeat import Repeat, iterations_agree
 from induced.sampling import collapse
 from induced.sampling.random import Blank, Source
 
@@ -154,17 +154,25 @@ class DrawPass(Pass):
 
     def repeat(self, repeat: Repeat, name: str, s: jax.Array) -> jax.Array:
         for i in range(repeat.times):
-            if repeat.times - i > 1 and self._keeps_shape(repeat, name, i, s):
+            if repeat.times - i > 1 and self._can_scan(repeat, name, i, s):
                 return self._scan(repeat, name, i, s)
             s = repeat.iteration(i)(repeat.path(name, i), s)
         return s
 
-    def _keeps_shape(self, repeat: Repeat, name: str, i: int, s: jax.Array) -> bool:
-        body, path = repeat.iteration(i), repeat.path(name, i)
-        branch = self._branch()
-        branch.source = Blank(*self.source)
-        result = jax.eval_shape(lambda s: branch.run(body, path, s), s)
-        return bool((result.shape, result.dtype) == (s.shape, s.dtype))
+    def _can_scan(self, repeat: Repeat, name: str, first: int, s: jax.Array) -> bool:
+        body, taps, keeps_shape = repeat.iteration(first), 0, True
+
+        def rehearse(later: int) -> jax.Array:
+            nonlocal taps, keeps_shape
+            branch = self._branch()
+            branch.source, branch.layer = Blank(*self.source), self.layer + later * taps
+            branch.keep, branch.watch, branch.probe = frozenset(), None, None
+            result = branch.run(body, branch.path(repeat.path(name, first + later)), s)
+            taps = taps if later else branch.layer - self.layer
+            keeps_shape &= (result.shape, result.dtype) == (s.shape, s.dtype)
+            return result
+
+        return iterations_agree(rehearse, repeat.times - first) and keeps_shape
 
     def _scan(self, repeat: Repeat, name: str, first: int, s: jax.Array) -> jax.Array:
         paths = [repeat.path(name, i) for i in range(first, repeat.times)]
