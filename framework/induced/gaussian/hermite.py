@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from induced.gaussian import chebyshev
-from induced.gaussian.evaluate import Array
+from induced.gaussian.evaluate import ON_ONE_CORE, Array
 from induced.gaussian.quadrature import Curve, gaussian_rule
 
 BLOCK = 16  # terms that are summed in one pass over the pairs
@@ -23,23 +23,34 @@ _COMPILE_FROM = 20_000  # pairs; for fewer, NumPy is done before XLA has compile
 _building = threading.Lock()
 
 
-class Series(NamedTuple):
-    coefficients: Array  # (term, ...)
-    left: Array  # (block, ...): the share of <f^2> that lies in the terms after each block
-
-
 class _Cell(NamedTuple):
     table: Array  # Chebyshev coefficients of each term, and last of <f^2>
     left: Array  # the most over the cell
 
 
-def series(curve: Curve, k: Array, terms: int) -> Series:
+class Series:
     """The first terms at each variance, from a table in log(std) that grows as it is used."""
-    coefficients, left = np.zeros((terms, k.size)), np.zeros((terms // BLOCK, k.size))
-    for where, points, cell in _cells(curve, np.ravel(k), terms):
-        coefficients[:, where] = cell.table[:-1] @ chebyshev.basis(points, cell.table.shape[1]).T
-        left[:, where] = cell.left[:, None]
-    return Series(coefficients.reshape(-1, *k.shape), left.reshape(-1, *k.shape))
+
+    def __init__(self, curve: Curve, k: Array, terms: int) -> None:
+        self._shape, self._terms, self._size = k.shape, terms, k.size
+        self._cells = list(_cells(curve, np.ravel(k), terms))
+        # After each block, the largest share of <f^2> that lies in the later terms.
+        self.most_left: Array = np.max([cell.left for _, _, cell in self._cells], axis=0)
+
+    def left(self) -> Array:
+        """At each variance, the share of <f^2> that lies past the last term."""
+        shares = np.empty(self._size)
+        for where, _, cell in self._cells:
+            shares[where] = cell.left[-1]
+        return shares.reshape(self._shape)
+
+    def coefficients(self, needed: int) -> Array:
+        """Shape (term, ...). The others are 0, so that one compiled sum serves any number."""
+        result = np.zeros((self._terms, self._size))
+        for where, points, cell in self._cells:
+            basis = chebyshev.basis(points, cell.table.shape[1])
+            result[:needed, where] = cell.table[:needed] @ basis.T
+        return result.reshape(-1, *self._shape)
 
 
 def mean_square(curve: Curve, k: Array) -> Array:
@@ -120,7 +131,7 @@ def mehler_sum(first: Array, second: Array, rho: Array, terms: int) -> Array:
     return total
 
 
-@jax.jit
+@jax.jit(compiler_options=ON_ONE_CORE)
 def _compiled_sum(first: jax.Array, second: jax.Array, rho: jax.Array, blocks: int) -> jax.Array:
     def add_block(i: jax.Array, total: jax.Array) -> jax.Array:
         start = (blocks - 1 - i) * BLOCK

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from induced.gaussian.evaluate import Array
-from induced.gaussian.hermite import BLOCK, mean_square, mehler_sum, series
+from induced.gaussian.hermite import BLOCK, Series, mean_square, mehler_sum
 from induced.gaussian.quadrature import Curve, pair_average
 from induced.gaussian.tabulate import tabulated
 
@@ -25,15 +25,15 @@ def product_average(curve: Curve, k1: Array, k2: Array, rho: Array) -> Array:
         size[itself] = 0
     largest = size.max()
     for most in (_FEW_TERMS, _MANY_TERMS):
-        first, second = series(curve, k1, most), series(curve, k2, most)
+        first, second = Series(curve, k1, most), Series(curve, k2, most)
         # Judged on the worst pair and the worst rows, which costs no pass over the pairs.
-        worst = (s.left.reshape(len(s.left), -1).max(axis=1) for s in (first, second))
-        enough = largest <= _reach(BLOCK * np.arange(1, most // BLOCK + 1), *worst)
+        counts = np.arange(BLOCK, most + 1, BLOCK)
+        enough = largest <= _reach(counts, first.most_left, second.most_left)
         if enough[-1]:
             break
     terms = BLOCK * (1 + int(np.argmax(enough))) if enough[-1] else most
-    result = mehler_sum(first.coefficients, second.coefficients, rho, terms)
-    if not enough[-1] and (beyond := size > _reach(most, first.left[-1], second.left[-1])).any():
+    result = mehler_sum(first.coefficients(terms), second.coefficients(terms), rho, terms)
+    if not enough[-1] and (beyond := size > _reach(most, first.left(), second.left())).any():
         picked = (np.broadcast_to(array, rho.shape)[beyond] for array in (k1, k2, rho))
         result[beyond] = _by_panels(curve, *picked)
     if has_parallel:

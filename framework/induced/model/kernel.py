@@ -150,7 +150,8 @@ class Kernel(Node):
             raise overflow_error(name)
         xp = self.xp
         inverse1, inverse2 = (1 / xp.sqrt(xp.where(k > 0, k, xp.inf)) for k in (k1, k2))
-        rho = getattr(self, block) * inverse1 * inverse2
+        rho = getattr(self, block) * inverse1
+        rho *= inverse2
         if is_traced(rho) or max(rho.max(), -rho.min()) >= _PARALLEL:
             rho = xp.where(xp.abs(rho) >= _PARALLEL, xp.sign(rho), rho)
         return k1, k2, rho

@@ -11,7 +11,7 @@ import numpy as np
 
 from induced import limits
 from induced.errors import InducedError
-from induced.gaussian.evaluate import Array
+from induced.gaussian.evaluate import ON_ONE_CORE, Array
 from induced.model.inputs import in_precision
 from induced.model.layers import Layer
 from induced.sampling.draw import DrawPass, Record, Tally
@@ -210,6 +210,4 @@ def _compiled(structure: Any, request: Request, batch: int, group: int) -> Calla
         )
         return output
 
-    # Each core already has a thread of draws; splitting single operations only adds waiting.
-    options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-    return jax.jit(draw_batch, compiler_options=options)
+    return jax.jit(draw_batch, compiler_options=ON_ONE_CORE)

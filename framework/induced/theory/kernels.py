@@ -20,7 +20,7 @@ from induced.model.network import Network, require_network
 from induced.sampling.sampler import Request, in_dtype, plan_of
 from induced.sampling.schedule import cores, one_blas_thread
 
-_TILE_ENTRIES = 2**17
+_TILE_ENTRIES = 2**18
 _COMPILE_FROM = 100_000  # entries; for fewer, NumPy is done before XLA has compiled
 _LIVE_BLOCKS = 20  # arrays of a tile's size that a walk holds at once
 
