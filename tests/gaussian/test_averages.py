@@ -3,11 +3,12 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.special import erf
 from scipy import integrate, special
 
 import induced
+from induced.gaussian.pairs import pair_average
 from induced.gaussian.product import product_average
-from induced.gaussian.quadrature import pair_average
 from induced.model.curves import curves_of, pair_product
 from induced_plugins.activations import ACTIVATIONS
 
@@ -71,6 +72,33 @@ def test_tables_hold_where_many_pairs_are_nearly_parallel():
     got = product_average(curve, k1, k2, np.cos(angle))[:40]
     expected = pair_average(curve, curve, k1[:40] ** 0.5, k2[:40] ** 0.5, angle[:40])
     np.testing.assert_allclose(got, expected, atol=2e-10)
+
+
+EXACT_PAIRS = {
+    "kink": (
+        lambda z: jnp.maximum(z, 0),
+        lambda a, b, t: a * b * (np.sin(t) + (np.pi - t) * np.cos(t)) / (2 * np.pi),
+    ),
+    "jump": (lambda z: 1.0 * (z > 0), lambda a, b, t: (np.pi - t) / (2 * np.pi)),
+    "saturating": (
+        erf,
+        lambda a, b, t: (
+            np.arcsin(np.cos(t) / np.sqrt((1 + 0.5 / a**2) * (1 + 0.5 / b**2))) * (2 / np.pi)
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("std", [1, 300])
+@pytest.mark.parametrize("name", EXACT_PAIRS)
+def test_many_pairs_that_share_their_inner_averages_are_exact(name, std):
+    fn, exact = EXACT_PAIRS[name]
+    curve = curves_of(induced.activation(fn)).value
+    rng = np.random.default_rng(0)
+    angle = np.r_[0, np.pi, rng.uniform(0, np.pi, 200), 10 ** rng.uniform(-5, -1, 200)]
+    a, b = std * rng.uniform(0.5, 1, (2, len(angle)))
+    error = pair_average(curve, curve, a, b, angle) - exact(a, b, angle)
+    assert (np.abs(error) <= 1e-11 * np.sqrt(exact(a, a, 0) * exact(b, b, 0))).all()
 
 
 def test_fast_growth_is_followed_or_refused():

@@ -6,7 +6,8 @@ import numpy as np
 
 from induced.gaussian.evaluate import Array
 from induced.gaussian.hermite import BLOCK, Series, mean_square, mehler_sum
-from induced.gaussian.quadrature import Curve, pair_average
+from induced.gaussian.pairs import pair_average
+from induced.gaussian.quadrature import Curve
 from induced.gaussian.tabulate import tabulated
 
 _TOLERANCE = 1e-11  # relative to sqrt(<f(z1)^2> <f(z2)^2>)

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import optimize
 
 from induced.errors import NoTheory
-from induced.gaussian.quadrature import Curve, pair_average
+from induced.gaussian.pairs import pair_average
+from induced.gaussian.quadrature import Curve
 from induced.model.checks import real_number
 from induced.model.curves import Curves
 from induced.theory.criticality import resolve

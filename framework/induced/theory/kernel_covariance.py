@@ -10,7 +10,8 @@ from scipy import stats
 
 from induced.errors import NoTheory
 from induced.gaussian.evaluate import Array
-from induced.gaussian.quadrature import Curve, pair_average
+from induced.gaussian.pairs import pair_average
+from induced.gaussian.quadrature import Curve
 from induced.model.curves import Curves, curves_of
 from induced.theory.stages import Stage
 from induced.theory.variance_map import averages
