@@ -88,6 +88,12 @@ def test_calibration_on_diabetes():
     assert np.mean((low < y) & (y < high)) >= 0.9
 
 
+def test_a_centred_target_gets_no_bias_from_rounding():
+    x, y = load_diabetes(return_X_y=True)
+    net = induced.network("mlp", depth=3, width=32, activation="relu", weight_std=1, bias_std=1)
+    assert induced.calibrate(net, x, (y - y.mean()) / y.std()).options["cb"][-1] == 0
+
+
 def test_calibration_for_classes():
     y = load_wine().target
     net = induced.network("mlp", width=64, outputs=3)

@@ -57,7 +57,9 @@ def _for_numbers(scales: Scales, cw: Array, cb: Array, problem: Problem, seed: i
     # The variation is skewed over draws, so aim between its median and its mean.
     gain = wanted / np.sqrt(np.median(drawn) * min(drawn.mean(), 2 * np.median(drawn)))
     cw[-1] *= gain
-    cb[-1] = np.max(problem.all_y.mean(axis=0) ** 2)
+    mean_squared = np.max(problem.all_y.mean(axis=0) ** 2)
+    # The mean of a centred y is rounding, whose square would underflow.
+    cb[-1] = mean_squared if mean_squared > _RESOLUTION * wanted else 0.0
     offsets = np.random.default_rng(seed).normal(size=(len(f), 1, f.shape[2]))
     while predictive.coverage(gain**0.5 * f + cb[-1] ** 0.5 * offsets, problem.y) < _COVERAGE_AIM:
         cb[-1] = 1.2 * cb[-1] + 0.05 * wanted
