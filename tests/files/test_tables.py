@@ -165,6 +165,8 @@ def test_the_quick_route_for_large_files_reads_the_same(read, monkeypatch):
     for fault in ("1,nan,3", "1,,3", "1,2"):
         with pytest.raises(InducedError, match="line 304"):
             read(text + fault)
+    with pytest.warns(InducedWarning, match="Line 304 is the sum"):
+        read(text + "450,600,900")
 
 
 def test_other_formats(tmp_path):

@@ -100,7 +100,12 @@ def _from_plain_csv(text: str, drop: list[Any], target: Any, header: bool | None
     if not is_plain or layout.empty or not np.isfinite(values).all():
         return None
     table = _from_frame(pd.DataFrame(values, columns=list(layout.names.values())), drop, target)
-    return Table(table.x, table.y, layout.notes)
+    return None if _ends_in_total(table.x.to_numpy()) else Table(table.x, table.y, layout.notes)
+
+
+def _ends_in_total(values: Array) -> bool:
+    sums = values[:-1].sum(axis=0)
+    return len(values) > 3 and values.shape[1] > 1 and np.allclose(values[-1], sums, 1e-4, 0)
 
 
 def _text_layout(text: str, header: bool | None, decimal: str | None) -> Layout:
@@ -166,8 +171,7 @@ def _from_layout(layout: Layout, drop: list[Any], target: Any, decimal: str | No
     values = parse_columns([body.cells[:, j] for j in parsed], body.delimiter, decimal, place)
     if len(parsed) > len(kept):
         values, y = values[:, :-1], values[:, -1]
-    sums = values[:-1].sum(axis=0)
-    if len(values) > 3 and values.shape[1] > 1 and np.allclose(values[-1], sums, 1e-4, 0):
+    if _ends_in_total(values):
         warn(f"Line {body.lines[-1]} is the sum of the others. If it is a total, delete it.")
     frame = pd.DataFrame(values, _row_labels(layout.labels), [names[j] for j in kept])
     return Table(frame, y, layout.notes)
