@@ -17,6 +17,7 @@ from induced.model.network import Network
 from induced.report import page
 from induced.report.evidence import gather
 from induced.report.target import WORDS, TargetCheck, check_target
+from induced.report.words import network_in_words, rows_in_words
 from induced.sampling.sample import checked_seed
 from induced.sampling.tree import describe
 
@@ -39,8 +40,8 @@ def run(arguments: Namespace) -> Outcome:
     labels = diagnosis.survey.inputs.labels
     variance, kurtosis = (_in_words(found, evidence.row) for found in evidence.output)
     lines = [
-        f"Network: {page.network_in_words(net)}",
-        page.rows_in_words(diagnosis),
+        f"Network: {network_in_words(net)}",
+        rows_in_words(diagnosis),
         f"Output on row {labels[evidence.row]}: variance {variance}, excess kurtosis {kurtosis}.",
         repr(diagnosis),
         *(_target_in_words(target) if target else []),

@@ -4,20 +4,22 @@ from argparse import Namespace
 
 from induced.cli.common import Outcome, load_data, make_network
 from induced.diagnosis.diagnose import diagnose
-from induced.diagnosis.initialisers import initialisers, standard_deviations
+from induced.diagnosis.initialisers import as_code, standard_deviations
 from induced.diagnosis.tune import tune
-from induced.report.page import network_in_words
+from induced.report.words import network_in_words
 from induced.sampling.tree import describe
 
 
 def run(arguments: Namespace) -> Outcome:
     net, data = make_network(arguments), load_data(arguments)
     tuned = tune(net, data.x, arguments.seed)
-    diagnosis, code = diagnose(tuned, data.x, seed=arguments.seed), initialisers(tuned, data.x)
+    diagnosis = diagnose(tuned, data.x, seed=arguments.seed)
+    layers = standard_deviations(tuned, data.x)
+    code = as_code(tuned, layers)
     document = {
         "architecture": tuned.architecture,
         "options": describe(tuned.options),
-        "layers": standard_deviations(tuned, data.x),
+        "layers": layers,
         "code": code,
         "diagnosis": diagnosis.to_dict(),
         "data": data.document,

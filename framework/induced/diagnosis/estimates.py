@@ -60,6 +60,12 @@ def estimate(summands: Summands) -> tuple[Estimate, Estimate]:
     return variance, Estimate._make([*bounds, trusted[0] & trusted[1]])
 
 
+def log_mean(logs: Array) -> Array:
+    """The log of the mean over draws. A NaN comes from overflow, and counts as inf."""
+    overflowed = np.where(np.isnan(logs), np.inf, logs)
+    return np.asarray(special.logsumexp(overflowed, axis=0) - np.log(len(logs)))
+
+
 def log_variance_spread(log_second: Array, pooled: float) -> Array:
     """The standard deviation over draws of log variance, by input, less what a mean over
     `pooled` Gaussian neurons would show anyway. Dead and overflowed draws are left out."""

@@ -73,7 +73,7 @@ def signal_findings(net: Network, x: Array, signals: Signals) -> Iterator[Findin
                     squeeze[-1],
                     _scale_fix(net, squeeze[-1], len(gain)),
                 )
-        yield from _gradient_findings(net, signals, start, gain[signals.top])
+        yield from _gradient_findings(net, signals, start)
 
 
 def _input_scale(net: Network, x: Array, log_variance: float) -> Finding:
@@ -98,9 +98,7 @@ def _variance_findings(net: Network, gain: Array) -> Iterator[Finding]:
             yield _finding(code, message, _first(beyond), gain[-1], fix)
 
 
-def _gradient_findings(
-    net: Network, signals: Signals, start: int, log_gain: float
-) -> Iterator[Finding]:
+def _gradient_findings(net: Network, signals: Signals, start: int) -> Iterator[Finding]:
     back = signals.log_gradient[start : signals.top + 1] - signals.log_gradient[signals.top]
     fix = _scale_fix(net, back[0], len(back))
     for code, verb, sign in (("vanishing", "fade", -1), ("exploding", "blow up", 1)):
@@ -114,7 +112,7 @@ def _gradient_findings(
             yield _finding(f"{code}_gradients", message, layer, back[0], fix)
     gain = signals.log_variance[start : signals.top + 1] - signals.log_variance[start]
     chaos = back[0] - back - gain
-    if np.isfinite(log_gain) and chaos[-1] > np.log(CHAOS):
+    if np.isfinite(gain[-1]) and chaos[-1] > np.log(CHAOS):
         message = "Chaos: a small change of the input grows {} times as much as the signal does."
         yield _finding("chaotic", message, start + _first(chaos > np.log(CHAOS)), chaos[-1], fix)
 

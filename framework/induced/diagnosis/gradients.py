@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
 
+from induced.diagnosis.estimates import log_mean
 from induced.diagnosis.survey import affordable_draws
 from induced.gaussian.evaluate import Array
 from induced.model.layers import Layer
@@ -35,8 +35,7 @@ def log_squared_gradients(root: Layer, x: Array, seed: int, seconds: float = 1.0
         if np.isfinite(squares).all() and (squares.max(axis=0) > 1e-30).all():
             break
     with np.errstate(divide="ignore"):
-        logs = np.log(np.nan_to_num(squares, nan=np.inf, posinf=np.inf))
-    return np.asarray(special.logsumexp(logs, axis=0) - np.log(draws))
+        return log_mean(np.log(squares))
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))

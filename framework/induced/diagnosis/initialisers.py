@@ -49,7 +49,10 @@ def standard_deviations(net: Network, x: Any) -> list[dict[str, Any]]:
 
 def initialisers(net: Network, x: Any) -> str:
     """Python source: each affine map's standard deviations, and lines for PyTorch and Flax."""
-    rows = standard_deviations(net, x)
+    return as_code(net, standard_deviations(net, x))
+
+
+def as_code(net: Network, rows: list[dict[str, Any]]) -> str:
     width = max(len(row["site"]) for row in rows)
     lines = [f"# {'site':{width}}  {'shape':>14}  weight std    bias std"]
     lines += [

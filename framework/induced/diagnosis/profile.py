@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
-from induced.diagnosis.estimates import log_variance_spread
+from induced.diagnosis.estimates import log_mean, log_variance_spread
 from induced.diagnosis.gradients import log_squared_gradients
 from induced.diagnosis.survey import Survey
 from induced.errors import InducedError
@@ -44,10 +43,6 @@ def signals_by_theory(root: Layer, x: Array) -> tuple[Array, Array]:
 
 
 def signals_by_draws(drawn: Survey) -> tuple[Array, Array]:
-    def log_mean(logs: Array) -> Array:
-        overflowed = np.nan_to_num(logs, nan=np.inf, posinf=np.inf, neginf=-np.inf)
-        return np.asarray(special.logsumexp(overflowed, axis=0) - np.log(len(logs)))
-
     return log_mean(drawn.log_second), log_mean(drawn.log_gap)
 
 

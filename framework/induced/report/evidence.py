@@ -12,7 +12,7 @@ import xarray as xr
 
 from induced.diagnosis import profile
 from induced.diagnosis.diagnose import Diagnosis
-from induced.diagnosis.estimates import Estimate, estimate
+from induced.diagnosis.estimates import Estimate, Summands, estimate
 from induced.diagnosis.moments import output_summands
 from induced.diagnosis.survey import Survey
 from induced.errors import InducedError, InducedWarning
@@ -92,8 +92,8 @@ def correlation(log_variance: Array, log_gap: Array) -> Array:
 def _by_layer(drawn: Survey, row: int) -> tuple[Estimate, Estimate]:
     estimates = []
     for layer in range(len(drawn.taps)):
-        second, fourth, pooled = summands = drawn.summands(layer)
-        estimates.append(estimate(type(summands)(second[:, [row]], fourth[:, [row]], pooled)))
+        second, fourth, pooled = drawn.summands(layer)
+        estimates.append(estimate(Summands(second[:, [row]], fourth[:, [row]], pooled)))
     variance, kurtosis = (Estimate(*map(np.concatenate, zip(*each))) for each in zip(*estimates))
     return variance, kurtosis
 

@@ -14,7 +14,7 @@ from induced.files.output import output_path, replacing
 from induced.report.evidence import Evidence, gather
 from induced.report.plots import network_plots
 from induced.report.target import WORDS, TargetCheck
-from induced.sampling.tree import describe
+from induced.report.words import network_in_words, rows_in_words
 
 
 def render(
@@ -50,29 +50,6 @@ def render(
 def write(page: str, path: str | Path) -> None:
     with replacing(output_path(path)) as new:
         new.write_text(page, encoding="utf-8", errors="replace")
-
-
-def network_in_words(net: Any) -> str:
-    def shown(value: Any) -> str:
-        if isinstance(value, list):
-            few = value if len(value) < 9 else [*value[:4], "...", value[-1]]
-            return f"[{', '.join(map(shown, few))}]"
-        return f"{value:.6g}" if isinstance(value, float) else str(value)
-
-    options = describe(net.options)
-    listed = ", ".join(
-        f"{key} {shown(value)}" for key, value in options.items() if value is not None
-    )
-    return f"{net.architecture}: {listed}" if listed else net.architecture
-
-
-def rows_in_words(diagnosis: Diagnosis) -> str:
-    chains, draws, used = diagnosis.survey.f.shape[:3]
-    total = diagnosis.shape[0]
-    rows = f"all {total} rows"
-    if used < total:
-        rows = f"{used} of the {total:,} rows, among them those of smallest and largest norm"
-    return f"Drew {chains} chains of {draws:,} draws, in {diagnosis.survey.dtype}, on {rows}."
 
 
 def _replacement(net: Any) -> str:
