@@ -13,7 +13,7 @@ from _timing import median_seconds, seconds
 from numpyro.infer import Predictive
 
 import induced
-from induced.sampling.random import Source
+from induced.sampling.random import RandomNumbers
 
 DEPTH, FEATURES, CB = 10, 64, 0.1
 # width, inputs, draws of ours, draws of the baseline
@@ -48,7 +48,9 @@ def random_numbers_alone(per_layer: int, draws: int):
     @jax.jit
     def generate(keys, sites):
         def one(site):
-            return jax.vmap(lambda key: Source(key, site).normal((per_layer,), np.float32))(keys)
+            return jax.vmap(lambda key: RandomNumbers(key, site).normal((per_layer,), np.float32))(
+                keys
+            )
 
         return jax.lax.scan(lambda _, site: (one(site), None), one(sites[0]), sites[1:])[0]
 

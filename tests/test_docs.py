@@ -9,7 +9,7 @@ import pytest
 
 import induced
 from helpers import ROOT
-from induced import limits
+from induced.core import limits
 
 matplotlib.use("agg")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

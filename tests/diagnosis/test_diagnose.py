@@ -8,9 +8,9 @@ import pytest
 
 import induced
 from helpers import WINE
-from induced.diagnosis.gradients import log_squared_gradients
-from induced.diagnosis.survey import choose_rows
 from induced.model.inputs import as_inputs
+from induced.montecarlo.gradients import log_squared_gradients
+from induced.montecarlo.survey import choose_rows
 
 RAW = induced.read_table(WINE)
 X = (RAW - RAW.mean()) / RAW.std()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import induced
-from induced.diagnosis.estimates import Summands, estimate
+from induced.montecarlo.estimates import Summands, estimate
 
 
 def relu_log_variances(rng, depth, shape, width=16):

@@ -4,14 +4,16 @@ import numpy as np
 from jax.extend.random import threefry_2x32
 from scipy import stats
 
-from induced.sampling.random import Source, box_muller, draw_keys, seed_words, threefry
+from induced.sampling.random import RandomNumbers, box_muller, draw_keys, seed_words, threefry
 
 WORDS = np.random.default_rng(0).integers(2**32, size=(2, 100_000), dtype=np.uint32)
 
 
 def normals(draws, site, size):
     keys = draw_keys(jnp.asarray(seed_words(0)), jnp.int32(0), jnp.arange(draws))
-    return np.asarray(jax.vmap(lambda k: Source(k, jnp.int32(site)).normal((size,), "f"))(keys))
+    return np.asarray(
+        jax.vmap(lambda k: RandomNumbers(k, jnp.int32(site)).normal((size,), "f"))(keys)
+    )
 
 
 def test_the_bits_are_those_of_jax():
@@ -40,7 +42,9 @@ def test_tails_hold_to_five_standard_deviations():
 
 def test_float64_normals():
     with jax.enable_x64(True):
-        z = np.asarray(Source(jnp.asarray(WORDS[:, 0]), jnp.int32(0)).normal((2, 500_000), "f8"))
+        z = np.asarray(
+            RandomNumbers(jnp.asarray(WORDS[:, 0]), jnp.int32(0)).normal((2, 500_000), "f8")
+        )
     assert stats.kstest(z.ravel(), "norm").pvalue > 1e-4
     assert stats.pearsonr(*z**2).pvalue > 1e-4
 

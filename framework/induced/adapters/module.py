@@ -12,8 +12,8 @@ import numpyro.distributions as dist
 from jax.extend.core import get_opaque_trace_state
 
 from induced.adapters.library import Library, Parameter
-from induced.errors import InducedError, unknown
-from induced.model.checks import real_number
+from induced.core.checks import real_number
+from induced.core.errors import InducedError, unknown
 from induced.model.layers import Layer
 from induced.model.network import Network, as_key
 from induced.model.node import Keywords
@@ -218,7 +218,7 @@ class _Taps:
             return output
         self._calls[path] += 1
         self.names.append(f"{path}.z" + (str(self._calls[path]) if self._calls[path] > 1 else ""))
-        self.outputs.append(self.run.touch(output, len(self.outputs)))
+        self.outputs.append(self.run.probed(output, len(self.outputs)))
         return self.outputs[-1]
 
 

@@ -13,8 +13,8 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
-from induced.errors import InducedError, warn
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
+from induced.core.errors import InducedError, warn
 from induced.model.layers import Layer
 from induced.model.network import Network
 from induced.model.node import evolve, is_traced
@@ -169,7 +169,7 @@ class _Sites(Messenger):  # type: ignore[misc]
         if is_factor:
             warn(f"The factor {name} cannot be drawn from, so these draws ignore it.")
         elif msg["type"] == "deterministic" and name in self.roles.layers:
-            msg["value"] = run.tap(name, run.touch(msg["value"]))
+            msg["value"] = run.tap(name, run.probed(msg["value"]))
         elif msg["type"] == "deterministic":
             run.record("layers", name, msg["value"])
         elif msg["type"] == "sample":

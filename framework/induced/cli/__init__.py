@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from induced.cli.parser import make_parser
-from induced.errors import InducedError, InducedWarning
+from induced.core.errors import InducedError, InducedWarning
 
 
 def main(argv: Sequence[str] | None = None) -> int:

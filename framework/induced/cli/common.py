@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from induced.cli.parser import NETWORK_FLAGS, literal
-from induced.errors import InducedError
+from induced.cli.options import NETWORK_FLAGS, literal
+from induced.core.errors import InducedError
 from induced.files.output import output_path
 from induced.files.tables import read_data, standardize
 from induced.model.network import Network

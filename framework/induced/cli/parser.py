@@ -1,31 +1,9 @@
 """The commands and their options."""
 
 import argparse
-import ast
 from typing import Any
 
-NETWORK_FLAGS = {
-    "activation": "a name, or NAME:KEY=VALUE,...",
-    "prior": "of the weights: a name, or NAME:KEY=VALUE,...",
-    "depth": "the number of affine maps",
-    "width": "of the hidden layers",
-    "widths": "each layer's, the output last: 64,32,3",
-    "outputs": "the number of output neurons",
-    "cw": "weight variance times fan-in: one number, or one a layer: 1,2,2",
-    "cb": "bias variance: one number, or one a layer",
-}
-
-
-def literal(text: str) -> Any:
-    """A number, a list such as 1,2,3, true, false or none; anything else stays text."""
-    text = text.strip()
-    try:
-        value = ast.literal_eval(
-            text.title() if text.lower() in ("true", "false", "none") else text
-        )
-    except (ValueError, SyntaxError):
-        return text
-    return list(value) if isinstance(value, tuple) else value
+from induced.cli.options import NETWORK_FLAGS, literal, with_network
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -34,13 +12,13 @@ def make_parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    report = _with_network(_command(commands, "report", "a verdict, and a page of evidence"))
+    report = with_network(_command(commands, "report", "a verdict, and a page of evidence"))
     report.add_argument("--rows", type=literal, default=32, help="at most this many (32)")
     report.add_argument("--draws", type=literal, help="for each of four chains (up to 500)")
     report.add_argument("--out", default="report.html", help="(report.html)")
     report.add_argument("--strict", action="store_true", help="exit 1 unless the verdict is ok")
 
-    sample = _with_network(_command(commands, "sample", "draw outputs, and save them"))
+    sample = with_network(_command(commands, "sample", "draw outputs, and save them"))
     sample.add_argument("--draws", type=literal, default=1000, help="for each chain (1000)")
     sample.add_argument("--chains", type=literal, default=1)
     sample.add_argument("--out", required=True, help="run.nc, or run.zarr, which resumes")
@@ -51,7 +29,7 @@ def make_parser() -> argparse.ArgumentParser:
     cluster.add_argument("--workers", type=literal, metavar="N", help="start a local Dask cluster")
     cluster.add_argument("--scheduler", metavar="ADDRESS", help="join a Dask cluster")
 
-    _with_network(_command(commands, "tune", "an initialisation for this network and data"))
+    with_network(_command(commands, "tune", "an initialisation for this network and data"))
 
     critical = _command(commands, "critical", "an activation's critical points")
     critical.add_argument("activation", metavar="ACTIVATION", help=NETWORK_FLAGS["activation"])
@@ -72,29 +50,4 @@ def _command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
     )
     parser.add_argument("--plugin", action="append", default=[], metavar="FILE.py")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
-    return parser
-
-
-def _with_network(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
-    parser.add_argument("--seed", type=literal, default=0)
-    data = parser.add_argument_group("data")
-    data.add_argument(
-        "data",
-        nargs="?",
-        metavar="DATA",
-        help="CSV, .npy, Parquet or Excel; without it, the bundled wine table, standardised",
-    )
-    data.add_argument("--target", metavar="COLUMN", help="what is to be predicted; no feature")
-    data.add_argument("--likelihood", choices=("gaussian", "bernoulli", "categorical"))
-    data.add_argument("--drop", action="append", default=[], metavar="COLUMN", help="repeatable")
-    data.add_argument("--standardize", action="store_true", help="mean 0, variance 1 by column")
-    data.add_argument("--header", choices=("yes", "no"), help="for a file that is ambiguous")
-    data.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="likewise: . or ,")
-    network = parser.add_argument_group("network")
-    network.add_argument("--architecture", help="see `induced plugins list`")
-    for flag, summary in NETWORK_FLAGS.items():
-        network.add_argument(f"--{flag}", help=summary)
-    network.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="any other option"
-    )
     return parser

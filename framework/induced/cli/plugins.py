@@ -11,7 +11,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from induced.cli.common import Outcome
-from induced.errors import InducedError
+from induced.core.errors import InducedError
 from induced.files.output import output_path, replacing
 from induced.registry.loading import catalogue
 

@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 
 from induced.cli.common import Data, Outcome, checked_output, load_data, make_network
+from induced.core.checks import checked_seed, whole_number
+from induced.core.errors import warn
 from induced.diagnosis.diagnose import diagnose, plain
-from induced.diagnosis.estimates import Estimate
-from induced.diagnosis.predictive import make_problem
-from induced.diagnosis.survey import CHAINS
-from induced.errors import warn
-from induced.model.checks import whole_number
 from induced.model.network import Network
+from induced.montecarlo.estimates import Estimate
+from induced.montecarlo.predictive import make_problem
+from induced.montecarlo.survey import CHAINS
 from induced.report import page
 from induced.report.evidence import gather
 from induced.report.target import WORDS, TargetCheck, check_target
 from induced.report.words import network_in_words, rows_in_words
-from induced.sampling.sample import checked_seed
 from induced.sampling.tree import describe
 
 

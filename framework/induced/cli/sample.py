@@ -5,11 +5,11 @@ from contextlib import ExitStack
 
 import pandas as pd
 
-from induced import limits
 from induced.cli.common import Outcome, checked_output, load_data, make_network
+from induced.core import limits
+from induced.core.checks import whole_number
 from induced.files.recipe import read_recipe
 from induced.files.runs import SUFFIXES, save
-from induced.model.checks import whole_number
 from induced.sampling.cluster import connect
 from induced.sampling.sample import sample
 

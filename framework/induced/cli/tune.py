@@ -4,10 +4,10 @@ from argparse import Namespace
 
 from induced.cli.common import Outcome, load_data, make_network
 from induced.diagnosis.diagnose import diagnose
-from induced.diagnosis.initialisers import as_code, standard_deviations
-from induced.diagnosis.tune import tune
 from induced.report.words import network_in_words
 from induced.sampling.tree import describe
+from induced.tuning.initialisers import as_code, standard_deviations
+from induced.tuning.tune import tune
 
 
 def run(arguments: Namespace) -> Outcome:

@@ -1,1 +1,1 @@
-"""What the distribution means: estimates with error bars, findings, and tuning."""
+"""From a subject, through its profile and the checks, to a verdict."""

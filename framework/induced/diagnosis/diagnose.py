@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from induced import limits
+from induced.core import limits
+from induced.core.arrays import Array
+from induced.core.checks import checked_seed, whole_number
 from induced.diagnosis import findings as rules
 from induced.diagnosis.findings import Finding
-from induced.diagnosis.profile import THEORY_ROWS, Signals, dead_share, fluctuation, follow
-from induced.diagnosis.survey import CHAINS, Survey, choose_rows, survey
-from induced.gaussian.evaluate import Array
-from induced.model.checks import whole_number
+from induced.diagnosis.profile import THEORY_ROWS, Signals, dead_share, fluctuation, measure_signals
 from induced.model.inputs import as_inputs
 from induced.model.network import Network, require_network
-from induced.sampling.sample import checked_seed
+from induced.montecarlo.survey import CHAINS, Survey, choose_rows, survey
 
 
 def diagnose(
@@ -37,7 +36,7 @@ def diagnose(
     chosen = choose_rows(inputs, whole_number("rows", rows, most=limits.REPORT_ROWS))
     each = None if draws is None else math.ceil(whole_number("draws", draws) / CHAINS)
     drawn = survey(net.root, chosen, each, checked_seed(seed), progress)
-    signals = follow(drawn, choose_rows(chosen, THEORY_ROWS).values)
+    signals = measure_signals(drawn, choose_rows(chosen, THEORY_ROWS).values)
     spread, dead = fluctuation(drawn), dead_share(drawn)
     found = (
         *rules.signal_findings(net, chosen.values, signals),

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from induced.core.arrays import Array
 from induced.diagnosis.profile import Signals
-from induced.gaussian.evaluate import Array
 from induced.model.network import Network
 
 # docs/diagnosis.md gives the reason for each.
@@ -58,7 +58,7 @@ def signal_findings(net: Network, x: Array, signals: Signals) -> Iterator[Findin
     if not np.log(FIRST_VARIANCE[0]) <= variance[0] <= np.log(FIRST_VARIANCE[1]):
         yield _input_scale(net, x, variance[0])
         # What the first activation does to such a signal is no fault of the depth.
-        start = min(1, signals.top)
+        start = min(1, signals.reference_layer)
     with np.errstate(invalid="ignore"):
         gain = np.where(np.arange(len(variance)) >= start, variance - variance[start], 0)
         yield from _variance_findings(net, gain)
@@ -99,7 +99,10 @@ def _variance_findings(net: Network, gain: Array) -> Iterator[Finding]:
 
 
 def _gradient_findings(net: Network, signals: Signals, start: int) -> Iterator[Finding]:
-    back = signals.log_gradient[start : signals.top + 1] - signals.log_gradient[signals.top]
+    back = (
+        signals.log_gradient[start : signals.reference_layer + 1]
+        - signals.log_gradient[signals.reference_layer]
+    )
     fix = _scale_fix(net, back[0], len(back))
     for code, verb, sign in (("vanishing", "fade", -1), ("exploding", "blow up", 1)):
         beyond = sign * back > np.log(GAIN)
@@ -110,7 +113,7 @@ def _gradient_findings(net: Network, signals: Signals, start: int) -> Iterator[F
             )
             layer = start + int(np.flatnonzero(beyond)[-1])
             yield _finding(f"{code}_gradients", message, layer, back[0], fix)
-    gain = signals.log_variance[start : signals.top + 1] - signals.log_variance[start]
+    gain = signals.log_variance[start : signals.reference_layer + 1] - signals.log_variance[start]
     chaos = back[0] - back - gain
     if np.isfinite(gain[-1]) and chaos[-1] > np.log(CHAOS):
         message = "Chaos: a small change of the input grows {} times as much as the signal does."

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from induced.diagnosis.estimates import log_mean, log_variance_spread
-from induced.diagnosis.gradients import log_squared_gradients
-from induced.diagnosis.survey import Survey
-from induced.errors import InducedError
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
+from induced.core.errors import InducedError
 from induced.model.layers import Layer
+from induced.montecarlo.estimates import log_mean, log_variance_spread
+from induced.montecarlo.gradients import log_squared_gradients
+from induced.montecarlo.survey import Survey
 from induced.theory.kernels import kernel_values
 
 THEORY_ROWS = 16
@@ -24,7 +24,7 @@ class Signals:
     log_variance: Array
     log_distance: Array | None  # |z - z'|^2 / (|z|^2 + |z'|^2); None without two distinct inputs
     log_gradient: Array  # squared, up to a constant
-    top: int  # the layer that gradients are compared with
+    reference_layer: int  # the layer that gradients are compared with
     sources: dict[str, str]  # "theory" or "draws", for each of the three
     why_draws: str | None
 
@@ -51,7 +51,7 @@ def log_relative_distance(log_variance: Array, log_gap: Array) -> Array:
         return np.asarray(log_gap - np.logaddexp(log_variance, np.roll(log_variance, 1, axis=-1)))
 
 
-def follow(drawn: Survey, x: Array, gradient_seconds: float = 1.0) -> Signals:
+def measure_signals(drawn: Survey, x: Array, gradient_seconds: float = 1.0) -> Signals:
     """`x` holds the few rows that theory and gradients use."""
     sources, why = dict.fromkeys(("variance", "distance", "gradient"), "theory"), None
     try:

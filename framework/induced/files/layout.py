@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from induced.errors import InducedError
+from induced.core.arrays import Array
+from induced.core.errors import InducedError
 from induced.files.numbers import MISSING, is_number, is_text
 from induced.files.sheet import SAMPLE_ROWS, Sheet
-from induced.gaussian.evaluate import Array
 
 _SAY_WHICH = "Say which with --header yes or --header no (header= in Python)."
 

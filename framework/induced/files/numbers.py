@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from induced.errors import InducedError
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
+from induced.core.errors import InducedError
 
 MISSING = re.compile(
     r"|[-–—?.]+|na|n/a|n\.a\.|<na>|[-+]?(nan|inf|infinity)|null|none|missing"  # noqa: RUF001

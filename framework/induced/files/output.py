@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from induced.errors import InducedError
+from induced.core.errors import InducedError
 
 
 def output_path(path: str | Path, suffixes: tuple[str, ...] = ()) -> Path:

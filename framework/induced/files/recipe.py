@@ -6,7 +6,7 @@ from typing import Any
 
 import xarray as xr
 
-from induced.errors import InducedError
+from induced.core.errors import InducedError
 
 FORMAT = 1
 RECIPE = "recipe"

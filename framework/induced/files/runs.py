@@ -5,7 +5,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from induced.errors import InducedError
+from induced.core.errors import InducedError
 from induced.files import zarr_run
 from induced.files.output import output_path, replacing
 from induced.files.recipe import RECIPE, read_recipe, require_run

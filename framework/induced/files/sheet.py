@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import charset_normalizer
 import numpy as np
 
-from induced.errors import InducedError
+from induced.core.arrays import Array
+from induced.core.errors import InducedError
 from induced.files.numbers import is_number
-from induced.gaussian.evaluate import Array
 
 ONE_COLUMN = "\x1f"  # a delimiter that no table holds
 SAMPLE_ROWS = 200

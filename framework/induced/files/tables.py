@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from induced.errors import InducedError, unknown, warn
+from induced.core.arrays import Array
+from induced.core.checks import one_of
+from induced.core.errors import InducedError, unknown, warn
 from induced.files.layout import Layout, find_layout
 from induced.files.numbers import MISSING, is_number, is_text, parse_columns
 from induced.files.sheet import ONE_COLUMN, SAMPLE_ROWS, decode, find_delimiter, make_sheet, split
-from induced.gaussian.evaluate import Array
-from induced.model.checks import one_of
 from induced.model.inputs import as_inputs
 
 _LARGE = 5_000_000  # characters

@@ -11,7 +11,7 @@ import filelock
 import pandas as pd
 import xarray as xr
 
-from induced.errors import InducedError
+from induced.core.errors import InducedError
 from induced.files.recipe import read_recipe
 
 PROGRESS = "progress"  # a store's attribute: the draws that each chain has finished

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from induced.errors import NoTheory
+from induced.core.arrays import Array
+from induced.core.errors import NoTheory
 from induced.gaussian import chebyshev
-from induced.gaussian.evaluate import Array, Function
+from induced.gaussian.evaluate import Function
 
 _NODES = 16
 _TOLERANCE = 1e-10

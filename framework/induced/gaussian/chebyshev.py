@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
 
 
 @functools.cache

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-Array = np.ndarray[Any, Any]
+from induced.core.arrays import Array
+
 Function = Callable[[Array], Array]
 
 # For code that runs on a thread for each core, where splitting single operations only adds waiting.

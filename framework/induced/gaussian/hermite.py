@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from induced.core.arrays import Array
 from induced.gaussian import chebyshev
-from induced.gaussian.evaluate import ON_ONE_CORE, Array
+from induced.gaussian.evaluate import ON_ONE_CORE
 from induced.gaussian.quadrature import Curve, gaussian_rule
 
 BLOCK = 16  # terms that are summed in one pass over the pairs

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
 from induced.gaussian.quadrature import Curve, density, gaussian_rule, slices
 
 _AROUND_KINK = np.array([-8, -5, -2.5, 2.5, 5, 8])

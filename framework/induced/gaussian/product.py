@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
 from induced.gaussian.hermite import BLOCK, Series, mean_square, mehler_sum
 from induced.gaussian.pairs import pair_average
 from induced.gaussian.quadrature import Curve

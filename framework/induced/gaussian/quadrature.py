@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from induced.errors import NoTheory
+from induced.core.arrays import Array
+from induced.core.errors import NoTheory
 from induced.gaussian.breakpoints import Breakpoints
-from induced.gaussian.evaluate import Array, Function
+from induced.gaussian.evaluate import Function
 
 _REACHES = (9.0, 13.0, 20.0, 37.0)  # in standard deviations; past 37 the density underflows
 _NODES_AT_ONCE = 2**18

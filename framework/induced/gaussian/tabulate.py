@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from induced.core.arrays import Array
 from induced.gaussian import chebyshev
-from induced.gaussian.evaluate import Array
 
 _TOLERANCE = 3e-11
 _PROBE_NODES = 25

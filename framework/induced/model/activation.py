@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from induced.errors import InducedError, unknown
-from induced.model.checks import is_sequence, real_number
+from induced.core.checks import is_sequence, real_number
+from induced.core.errors import InducedError, unknown
 from induced.model.node import Keywords, Node, evolve, is_traced
 
 Function = Callable[..., Any]

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from induced.errors import NoTheory
+from induced.core.arrays import Array
+from induced.core.errors import NoTheory
 from induced.gaussian.breakpoints import Breakpoints
-from induced.gaussian.evaluate import Array, pointwise
+from induced.gaussian.evaluate import pointwise
 from induced.gaussian.product import product_average
 from induced.gaussian.quadrature import Curve
 from induced.model.activation import Activation

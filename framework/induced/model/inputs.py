@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from induced.errors import InducedError
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
+from induced.core.errors import InducedError
 
 
 @dataclass(frozen=True)
@@ -62,23 +62,6 @@ def as_numbers(x: Any, name: str) -> Array:
         raise InducedError(
             f"{name} must be a rectangular array of real numbers, one input a row: {error}"
         ) from error
-
-
-def in_precision(values: Array, dtype: Any, keep_integers: bool = False) -> Array:
-    """As floats of that dtype, or integers as wide. JAX's own cast wraps around in silence."""
-    floats = np.dtype(dtype)
-    if keep_integers and values.dtype.kind in "iu":
-        kind = np.dtype(f"{values.dtype.kind}{min(values.itemsize, floats.itemsize)}")
-        largest: float = np.iinfo(kind).max
-    else:
-        kind, largest = floats, float(np.finfo(floats).max)
-    size = max(values.max().item(), -values.min().item()) if values.size else 0
-    if largest < size < np.inf:
-        raise InducedError(
-            f"x or the network holds {size:.3g}, and {kind} ends at {largest:.3g}. "
-            "Rescale it, or compute in 64 bits: dtype='float64', or jax.enable_x64."
-        )
-    return values.astype(kind, copy=False)
 
 
 def _frame_values(frame: pd.DataFrame, name: str) -> Array:

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from induced.errors import InducedError, NoTheory
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
+from induced.core.errors import InducedError, NoTheory
 from induced.model.activation import Activation
 from induced.model.curves import pair_product
 from induced.model.node import Node, evolve, is_traced

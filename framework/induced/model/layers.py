@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 import jax
 
-from induced import limits
-from induced.errors import InducedError, NoTheory
+from induced.core import limits
+from induced.core.checks import whole_number
+from induced.core.errors import InducedError, NoTheory
 from induced.model.activation import Activation
-from induced.model.checks import whole_number
 from induced.model.kernel import Kernel
 from induced.model.node import Node
 from induced.model.passes import current_pass
@@ -103,7 +103,7 @@ class Tap(Layer):
 
     def __call__(self, name: str, s: jax.Array) -> jax.Array:
         run = current_pass()
-        return run.tap(run.claim(f"layer{run.layer}.z"), run.touch(s))
+        return run.tap(run.claim(f"layer{run.layer}.z"), run.probed(s))
 
     def kernel(self, name: str, k: Kernel) -> Kernel:
         history = None if k.history is None else (*k.history, k.summary()[None])

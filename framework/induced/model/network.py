@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpyro
 
-from induced.errors import InducedError
-from induced.model.checks import real_number
-from induced.model.inputs import as_inputs, in_precision, require_rows
+from induced.core.checks import real_number
+from induced.core.errors import InducedError
+from induced.model.inputs import as_inputs, require_rows
 from induced.model.layers import Layer
 from induced.model.node import Keywords, Node, is_traced
-from induced.model.passes import ApplyPass, InitPass, ModelPass, Pass, foreign_sites
+from induced.model.passes import ApplyPass, InitPass, ModelPass, Pass, serving_numpyro
+from induced.model.precision import in_precision
 
 
 class Builder(Protocol):
@@ -72,14 +73,14 @@ class Network(Node):
     def init(self, key: Any, x: Any) -> dict[str, jax.Array]:
         """One draw of the parameters, by site name. `key` is a JAX key or a seed."""
         run = InitPass(as_key(key))
-        with foreign_sites(run):
+        with serving_numpyro(run):
             self._run(run, x)
         return run.params
 
     def apply(self, params: Mapping[str, Any], x: Any) -> jax.Array:
         """f for the given parameters, with noise such as dropout switched off."""
         run = ApplyPass(params)
-        with foreign_sites(run):
+        with serving_numpyro(run):
             return self._run(run, x)
 
     def _run(self, run: Pass, x: Any) -> jax.Array:

@@ -18,15 +18,15 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions.transforms import AffineTransform
 
-from induced import limits
-from induced.errors import InducedError
+from induced.core import limits
+from induced.core.arrays import Shape
+from induced.core.errors import InducedError
 from induced.model.node import is_traced
 
 if TYPE_CHECKING:
     from induced.model.prior import Prior
     from induced.model.repeat import Repeat
 
-Shape = tuple[int, ...]
 LAYER_HEAD = re.compile(r"layer(\d+)(?=\.|$)")
 
 # NumPyro's handler stack is shared by all threads, so only one may trace at a time.
@@ -84,7 +84,7 @@ class Pass:
         """A fresh JAX key for code that draws by itself, or None where noise is off."""
         return None
 
-    def foreign(self, site: str, distribution: Any, shape: Shape) -> jax.Array:
+    def numpyro_sample(self, site: str, distribution: Any, shape: Shape) -> jax.Array:
         """The value of a `numpyro.sample` call that a layer makes itself."""
         raise NotImplementedError
 
@@ -95,7 +95,7 @@ class Pass:
     def record(self, kind: str, site: str, value: Any) -> Any:
         return value
 
-    def touch(self, s: jax.Array, taps_ahead: int = 0) -> jax.Array:
+    def probed(self, s: jax.Array, taps_ahead: int = 0) -> jax.Array:
         """Where a pass that measures gradients gets hold of a tapped signal."""
         return s
 
@@ -168,7 +168,7 @@ class InitPass(Pass):
         self.params[site] = jnp.sqrt(variance) * standard + 0.0  # adding 0.0 clears -0.0
         return self.params[site]
 
-    def foreign(self, site: str, distribution: Any, shape: Shape) -> jax.Array:
+    def numpyro_sample(self, site: str, distribution: Any, shape: Shape) -> jax.Array:
         self.params[site] = distribution.sample(self.key(), shape)
         return self.params[site]
 
@@ -190,18 +190,20 @@ class ApplyPass(Pass):
             )
         return value
 
-    def foreign(self, site: str, distribution: Any, shape: Shape) -> jax.Array:
+    def numpyro_sample(self, site: str, distribution: Any, shape: Shape) -> jax.Array:
         return self.parameter(site, None, shape + distribution.shape())
 
 
-class _Foreign(numpyro.primitives.Messenger):  # type: ignore[misc]
+class _NumPyroCalls(numpyro.primitives.Messenger):  # type: ignore[misc]
     def __init__(self, run: Pass) -> None:
         super().__init__()
         self.run = run
 
     def process_message(self, msg: dict[str, Any]) -> None:
         if msg["value"] is None and msg["type"] == "sample":
-            msg["value"] = self.run.foreign(msg["name"], msg["fn"], msg["kwargs"]["sample_shape"])
+            msg["value"] = self.run.numpyro_sample(
+                msg["name"], msg["fn"], msg["kwargs"]["sample_shape"]
+            )
         elif msg["value"] is None and msg["type"] == "prng_key":
             msg["value"] = self.run.key()
         elif msg["type"] == "control_flow" and msg["kwargs"]["rng_key"] is None:
@@ -210,7 +212,7 @@ class _Foreign(numpyro.primitives.Messenger):  # type: ignore[misc]
 
 
 @contextmanager
-def foreign_sites(run: Pass) -> Iterator[None]:
+def serving_numpyro(run: Pass) -> Iterator[None]:
     """Serve the `numpyro.sample` calls that a layer makes itself, unseen by outer handlers."""
-    with TRACING, _Foreign(run):
+    with TRACING, _NumPyroCalls(run):
         yield

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from induced import limits
-from induced.errors import InducedError, NoTheory
+from induced.core import limits
+from induced.core.checks import is_sequence, per_layer, real_number, whole_number
+from induced.core.errors import InducedError, NoTheory
 from induced.model.activation import labelled
-from induced.model.checks import is_sequence, per_layer, real_number, whole_number
 from induced.model.kernel import Kernel
 from induced.model.node import Keywords, Node, evolve, is_traced
 from induced.model.passes import current_pass

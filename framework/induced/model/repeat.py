@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from induced import limits
-from induced.errors import InducedError
-from induced.model.checks import whole_number
+from induced.core import limits
+from induced.core.checks import whole_number
+from induced.core.errors import InducedError
 from induced.model.kernel import Kernel
 from induced.model.layers import Layer, Serial, Tap
 from induced.model.node import descendants, is_traced

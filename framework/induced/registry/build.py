@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from induced import limits
-from induced.errors import InducedError, unknown
+from induced.core import limits
+from induced.core.checks import WrongLength, is_sequence, variances, whole_number
+from induced.core.errors import InducedError, unknown
 from induced.model.activation import Activation
-from induced.model.checks import WrongLength, is_sequence, variances, whole_number
 from induced.model.layers import Layer
 from induced.model.network import Network
 from induced.model.node import Keywords, evolve, is_traced

@@ -6,7 +6,7 @@ from typing import Any
 
 import pluggy
 
-from induced.errors import InducedError, unknown
+from induced.core.errors import InducedError, unknown
 from induced.registry import hooks
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from induced.errors import InducedError, warn
+from induced.core.errors import InducedError, warn
 from induced.registry.catalogue import Catalogue, Plugin, read_offers
 from induced.registry.hooks import PROJECT
 

@@ -10,13 +10,13 @@ import arviz_stats
 import numpy as np
 import xarray as xr
 
+from induced.core.arrays import Array
+from induced.core.errors import InducedError, InducedWarning
 from induced.diagnosis import profile
 from induced.diagnosis.diagnose import Diagnosis
-from induced.diagnosis.estimates import Estimate, Summands, estimate
-from induced.diagnosis.moments import output_summands
-from induced.diagnosis.survey import Survey
-from induced.errors import InducedError, InducedWarning
-from induced.gaussian.evaluate import Array
+from induced.montecarlo.estimates import Estimate, Summands, estimate
+from induced.montecarlo.moments import output_summands
+from induced.montecarlo.survey import Survey
 from induced.theory.criticality import CriticalPoint, critical, edge_at_variance, resolve
 from induced.theory.finite_width import finite_width
 from induced.theory.marginal import Marginal, marginal

@@ -9,10 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import stats
 
+from induced.core.errors import InducedWarning
 from induced.diagnosis import findings, profile
 from induced.diagnosis.diagnose import Diagnosis
-from induced.diagnosis.estimates import Estimate
-from induced.errors import InducedWarning
+from induced.montecarlo.estimates import Estimate
 from induced.report import figure
 from induced.report.evidence import Evidence, Phase, correlation
 from induced.report.figure import DRAWN, FAINT, LIMIT, THEORY, WARNING, Plot, decades
@@ -131,12 +131,12 @@ def _correlation(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
 def _gradients(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
     signals = diagnosis.signals
     layers = figure.layer_axis(axes, len(signals.log_gradient))
-    relative = decades(signals.log_gradient - signals.log_gradient[signals.top])
+    relative = decades(signals.log_gradient - signals.log_gradient[signals.reference_layer])
     color = LIMIT if diagnosis.sources["gradient"] == "theory" else DRAWN
     axes.plot(layers, relative, ".-", color=color, markersize=3)
     limit = np.log10(findings.GAIN)
     axes.axhspan(-limit, limit, color=FAINT, alpha=0.12, linewidth=0, label="healthy range")
-    axes.set_ylabel(f"squared gradient / layer {signals.top + 1}'s")
+    axes.set_ylabel(f"squared gradient / layer {signals.reference_layer + 1}'s")
     figure.label_decades(axes.yaxis)
 
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from induced.diagnosis import predictive
-from induced.diagnosis.calibrate import calibrate
-from induced.diagnosis.predictive import Problem
-from induced.errors import InducedError, InducedWarning
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
+from induced.core.errors import InducedError, InducedWarning
 from induced.model.network import Network
+from induced.montecarlo import predictive
+from induced.montecarlo.predictive import Problem
 from induced.report import figure
 from induced.report.figure import DRAWN, FAINT, THEORY, Plot
+from induced.tuning.calibrate import calibrate
 
 WORDS = {
     "output_std": "standard deviation of f",

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from induced.errors import InducedError
+from induced.core.errors import InducedError
+from induced.core.threads import one_blas_thread
 from induced.registry.loading import FILE_MODULE_PREFIX, catalogue
 from induced.sampling.random import STREAM
 from induced.sampling.sampler import Draws, Sampler
-from induced.sampling.schedule import Chunk, Workers, one_blas_thread, timed_draw
+from induced.sampling.schedule import Chunk, Workers, timed_draw
 
 _WORKER_WAIT_SECONDS = 600
 _unpacking = threading.Lock()

@@ -4,8 +4,8 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from induced import limits
-from induced.errors import InducedError
+from induced.core import limits
+from induced.core.errors import InducedError
 from induced.sampling.sampler import Draws, Sampler
 from induced.sampling.schedule import Workers, draw_chunks, local_workers
 

@@ -12,13 +12,14 @@ import numpy as np
 from jax import lax
 from jax.extend.core import get_opaque_trace_state
 
+from induced.core.arrays import Shape
 from induced.model.layers import Layer
 from induced.model.node import Node
-from induced.model.passes import LAYER_HEAD, Pass, Shape, foreign_sites
+from induced.model.passes import LAYER_HEAD, Pass, serving_numpyro
 from induced.model.prior import Prior
 from induced.model.repeat import Repeat, iterations_agree
 from induced.sampling import collapse
-from induced.sampling.random import Blank, Source
+from induced.sampling.random import Blank, RandomNumbers
 
 _ACTIVATION_COST = 2.0  # nanoseconds an entry, beside the costs in `collapse`
 
@@ -47,7 +48,7 @@ class DrawPass(Pass):
 
     def __init__(
         self,
-        source: Source,
+        source: RandomNumbers,
         dtype: Any,
         *,
         may_collapse: bool,
@@ -68,7 +69,7 @@ class DrawPass(Pass):
 
     def run(self, layer: Layer, name: str, s: jax.Array) -> jax.Array:
         self._trace_state = get_opaque_trace_state()
-        with self.active(), foreign_sites(self), jax.default_matmul_precision("highest"):
+        with self.active(), serving_numpyro(self), jax.default_matmul_precision("highest"):
             result = layer(name, s)
         self.tally.ends_on_tap = self._since_tap == result.size
         return result
@@ -91,12 +92,12 @@ class DrawPass(Pass):
         return self.record("weights", site, jnp.sqrt(variance).astype(self.dtype) * standard)
 
     def noise(self, site: str, distribution: Any, off: Any) -> Any:
-        return self.foreign(site, distribution, ())
+        return self.numpyro_sample(site, distribution, ())
 
     def key(self) -> jax.Array:
         return self._next_source(()).jax_key()
 
-    def foreign(self, site: str, distribution: Any, shape: Shape) -> Any:
+    def numpyro_sample(self, site: str, distribution: Any, shape: Shape) -> Any:
         return self._sample("weights", site, distribution, shape)
 
     def observe(self, site: str, distribution: Any, shape: Shape) -> Any:
@@ -135,7 +136,7 @@ class DrawPass(Pass):
         noise = self._next_source((rows, width)).normal((rows, width), self.dtype)
         return jnp.matmul(collapse.factor(a), noise)
 
-    def touch(self, s: jax.Array, taps_ahead: int = 0) -> jax.Array:
+    def probed(self, s: jax.Array, taps_ahead: int = 0) -> jax.Array:
         return self.probe(self.taps + taps_ahead, s) if self.probe else s
 
     def tap(self, site: str, s: jax.Array) -> jax.Array:
@@ -219,7 +220,7 @@ class DrawPass(Pass):
         self.tally.largest = max(self.tally.largest, entries)
         self.tally.cost += cost
 
-    def _next_source(self, shape: Shape) -> Source:
+    def _next_source(self, shape: Shape) -> RandomNumbers:
         self._count(math.prod(shape), math.prod(shape))
         source, self._since_tap = self.source, None
         # An offset in Python, not an addition in JAX: that could leak out of a layer's own scan.

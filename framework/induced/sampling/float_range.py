@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from induced import limits
-from induced.gaussian.evaluate import Array
+from induced.core import limits
+from induced.core.arrays import Array
 
 _PROBLEMS = {
     "overflow_layer": ("overflowed {} to inf or NaN", "Lower"),

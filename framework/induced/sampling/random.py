@@ -48,7 +48,7 @@ def box_muller(radius_bits: jax.Array, angle_bits: jax.Array) -> Words:
     )
 
 
-class Source(NamedTuple):
+class RandomNumbers(NamedTuple):
     """The random numbers of one site in one draw."""
 
     key: jax.Array  # two words, from (seed, chain, draw)
@@ -65,7 +65,7 @@ class Source(NamedTuple):
         return jnp.concatenate([pairs.real, pairs.imag])[:size].reshape(shape)
 
 
-class Blank(Source):
+class Blank(RandomNumbers):
     """For tracing that wants only shapes, which is far quicker without the generator."""
 
     def normal(self, shape: tuple[int, ...], dtype: Any) -> jax.Array:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from induced import limits
-from induced.errors import InducedError, warn
-from induced.model.checks import one_of, whole_number
+from induced.core import limits
+from induced.core.checks import checked_seed, one_of, whole_number
+from induced.core.errors import InducedError, warn
 from induced.model.inputs import as_inputs
 from induced.model.network import Network, require_network
 from induced.sampling.cluster import cluster_workers, require_client
@@ -67,10 +67,6 @@ def sample(
     ):
         warn(problem)
     return run
-
-
-def checked_seed(seed: Any) -> int:
-    return whole_number("seed", seed, least=0, most=limits.SEED)
 
 
 def _request(method: str, keep: Iterable[str], dtype: Any) -> Request:

@@ -9,14 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from induced import limits
-from induced.errors import InducedError
-from induced.gaussian.evaluate import ON_ONE_CORE, Array
-from induced.model.inputs import in_precision
+from induced.core import limits
+from induced.core.arrays import Array
+from induced.core.errors import InducedError
+from induced.gaussian.evaluate import ON_ONE_CORE
 from induced.model.layers import Layer
+from induced.model.precision import in_dtype
 from induced.sampling.draw import DrawPass, Record, Tally
 from induced.sampling.float_range import range_flags
-from induced.sampling.random import Blank, Source, draw_keys, seed_words
+from induced.sampling.random import Blank, RandomNumbers, draw_keys, seed_words
 
 _BATCH_COST = 1e7  # nanoseconds: long enough to hide the call from Python
 _GROUP_ENTRIES = 2**15  # a group's largest array then stays in a core's cache
@@ -105,21 +106,9 @@ def plan_of(root: Layer, x: Array, request: Request) -> Plan:
         return _plan(structure, shapes, request)
 
 
-def in_dtype(root: Layer, x: Array, dtype: str) -> tuple[Layer, Array]:
-    """The network's numbers and x, as NumPy arrays of the precision to draw in."""
-
-    def cast(leaf: Any) -> Any:
-        if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-            return leaf
-        leaf = np.asarray(leaf)
-        is_real = jnp.issubdtype(leaf.dtype, np.floating) or leaf.dtype.kind in "iu"
-        return in_precision(leaf, dtype, keep_integers=True) if is_real else leaf
-
-    x = in_precision(x, dtype, root.takes_integers)
-    return jax.tree.map(cast, root.prepared(x)), x
-
-
-def _one_draw(root: Layer, x: jax.Array, source: Source, request: Request) -> tuple[_Output, Tally]:
+def _one_draw(
+    root: Layer, x: jax.Array, source: RandomNumbers, request: Request
+) -> tuple[_Output, Tally]:
     def watch(z: jax.Array) -> dict[str, jax.Array]:
         return range_flags(z) | (request.watch(z) if request.watch else {})
 
@@ -175,7 +164,7 @@ def _by_site(output: _Output, pick: Callable[[Any, int], Any]) -> dict[Key, Any]
 def _plan(structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...], request: Request) -> Plan:
     tally = Tally()
 
-    def trace(leaves: list[jax.Array], source: Source) -> _Output:
+    def trace(leaves: list[jax.Array], source: RandomNumbers) -> _Output:
         nonlocal tally
         root, x = jax.tree.unflatten(structure, leaves)
         output, tally = _one_draw(root, x, source, request)
@@ -204,7 +193,7 @@ def _compiled(structure: Any, request: Request, batch: int, group: int) -> Calla
         root, x = jax.tree.unflatten(structure, leaves)
         chain, first, first_site = place
         output: _Output = jax.lax.map(
-            lambda key: _one_draw(root, x, Source(key, first_site), request)[0],
+            lambda key: _one_draw(root, x, RandomNumbers(key, first_site), request)[0],
             draw_keys(seed, chain, first + jnp.arange(batch, dtype=np.int32)),
             batch_size=group if group > 1 else None,
         )

@@ -1,8 +1,6 @@
 """Splitting a run into chunks, and drawing them on threads and devices."""
 
-import functools
 import itertools
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -11,12 +9,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import jax
-import psutil
-import scipy.linalg  # noqa: F401  (loads the BLAS that JAX calls, so that it can be limited)
-from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
-from induced import limits
+from induced.core import limits
+from induced.core.threads import cores, one_blas_thread
 from induced.sampling.sampler import Draws, Sampler
 
 _CHUNK_BYTES = 2**22
@@ -97,31 +93,3 @@ def local_workers(sampler: Sampler) -> Iterator[Workers]:
         yield Workers(
             lambda chunk: pool.submit(timed_draw, sampler, chunk, next(turns)), lambda: threads, 0.1
         )
-
-
-def cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
-
-
-_blas_controller = functools.cache(ThreadpoolController)
-_blas_lock = threading.Lock()
-_blas_users = 0
-_blas_limit = ExitStack()
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """On small QRs, BLAS's own threads only fight ours. The last user to leave lifts the limit."""
-    global _blas_users
-    with _blas_lock:
-        if _blas_users == 0:
-            _blas_limit.enter_context(_blas_controller().limit(limits=1, user_api="blas"))
-        _blas_users += 1
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            _blas_users -= 1
-            if _blas_users == 0:
-                _blas_limit.close()

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from induced.errors import InducedError
+from induced.core.errors import InducedError
 from induced.files import zarr_run
 from induced.files.output import output_path, replacing
 from induced.files.recipe import RECIPE, read_recipe

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from induced.errors import InducedError
+from induced.core.arrays import Array
+from induced.core.errors import InducedError
 from induced.files.recipe import FORMAT, RECIPE, require_run
-from induced.gaussian.evaluate import Array
 from induced.model.inputs import Inputs, as_numbers
 from induced.model.network import Network
 from induced.registry.loading import catalogue

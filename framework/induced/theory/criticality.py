@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
-from induced.errors import NoTheory, warn
-from induced.gaussian.evaluate import Array
-from induced.model.checks import real_number
+from induced.core.arrays import Array
+from induced.core.checks import real_number
+from induced.core.errors import NoTheory, warn
 from induced.model.curves import Curves, curves_of
 from induced.registry import build
 from induced.theory.variance_map import averages

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from induced import limits
-from induced.errors import InducedError
-from induced.gaussian.evaluate import Array
+from induced.core import limits
+from induced.core.arrays import Array
+from induced.core.errors import InducedError
 from induced.gaussian.quadrature import Curve, average
 from induced.model.curves import curves_of
 from induced.model.inputs import as_inputs

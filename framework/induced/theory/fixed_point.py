@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
-from induced.errors import NoTheory
+from induced.core.checks import real_number
+from induced.core.errors import NoTheory
 from induced.gaussian.pairs import pair_average
 from induced.gaussian.quadrature import Curve
-from induced.model.checks import real_number
 from induced.model.curves import Curves
 from induced.theory.criticality import resolve
 from induced.theory.variance_map import averages

@@ -8,8 +8,8 @@ or four are by randomised quasi-Monte Carlo, whose replicates give the error.
 import numpy as np
 from scipy import stats
 
-from induced.errors import NoTheory
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
+from induced.core.errors import NoTheory
 from induced.gaussian.pairs import pair_average
 from induced.gaussian.quadrature import Curve
 from induced.model.curves import Curves, curves_of

@@ -9,16 +9,17 @@ import jax
 import numpy as np
 import xarray as xr
 
-from induced import limits
-from induced.errors import InducedError, NoTheory
-from induced.gaussian.evaluate import Array
+from induced.core import limits
+from induced.core.arrays import Array
+from induced.core.errors import InducedError, NoTheory
+from induced.core.threads import cores, one_blas_thread
 from induced.model.curves import NeedsNumbers
 from induced.model.inputs import as_inputs
 from induced.model.kernel import Kernel, NeedsAllPairs, overflow_error
 from induced.model.layers import Layer
 from induced.model.network import Network, require_network
-from induced.sampling.sampler import Request, in_dtype, plan_of
-from induced.sampling.schedule import cores, one_blas_thread
+from induced.model.precision import in_dtype
+from induced.sampling.sampler import Request, plan_of
 
 _TILE_ENTRIES = 2**18
 _COMPILE_FROM = 100_000  # entries; for fewer, NumPy is done before XLA has compiled

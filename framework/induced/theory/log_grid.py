@@ -12,8 +12,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse, special
 
-from induced.errors import InducedError
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
+from induced.core.errors import InducedError
 from induced.gaussian.quadrature import Curve, density, legendre_rule
 from induced.model.curves import Curves, curves_of
 from induced.theory.stages import Stage

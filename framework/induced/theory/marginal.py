@@ -7,9 +7,9 @@ import numpy as np
 from scipy import special
 from scipy.optimize import elementwise
 
-from induced.errors import InducedError, warn
-from induced.gaussian.evaluate import Array
-from induced.model.checks import whole_number
+from induced.core.arrays import Array
+from induced.core.checks import whole_number
+from induced.core.errors import InducedError, warn
 from induced.model.inputs import as_inputs, as_numbers
 from induced.model.network import Network
 from induced.theory.mellin import MellinLaw

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
 from induced.model.curves import curves_of
 from induced.theory.stages import Stage
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
 from induced.theory.log_grid import Chain, Resolution
 from induced.theory.stages import Stage
 

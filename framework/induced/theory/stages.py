@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from induced.errors import NoTheory
+from induced.core.errors import NoTheory
 from induced.model.activation import Activation
 from induced.model.layers import Dense, Input, Layer, Pointwise, Serial, Tap
 from induced.model.network import Network, require_network

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
 from induced.gaussian.quadrature import average, density
 from induced.model.curves import Curves
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from induced.diagnosis import predictive
-from induced.diagnosis.predictive import Problem, make_problem
-from induced.diagnosis.scales import TRIAL_ROWS, Scales, first_layer_gain, scales_of
-from induced.errors import InducedError, warn
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
+from induced.core.checks import checked_seed
+from induced.core.errors import InducedError, warn
 from induced.model.inputs import as_inputs
 from induced.model.network import Network, require_network
-from induced.sampling.sample import checked_seed
+from induced.montecarlo import predictive
+from induced.montecarlo.predictive import Problem, make_problem
+from induced.tuning.scales import TRIAL_ROWS, Scales, first_layer_gain, scales_of
 
 _VARIATION_FACTOR = 1.5
 _COVERAGE, _COVERAGE_AIM = 0.9, 0.93  # the aim leaves room for Monte Carlo error

@@ -10,15 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from induced import limits
-from induced.errors import InducedError, NoTheory, warn
-from induced.model.checks import whole_number
+from induced.core import limits
+from induced.core.checks import checked_seed, whole_number
+from induced.core.errors import InducedError, NoTheory, warn
 from induced.model.inputs import as_inputs, require_rows
 from induced.model.network import Network, require_network
 from induced.model.node import is_traced
 from induced.sampling import collapse
 from induced.sampling.collect import collect
-from induced.sampling.sample import checked_seed
 from induced.sampling.sampler import Request, Sampler
 from induced.theory.stages import stages_of
 

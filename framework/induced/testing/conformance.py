@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 
-from induced.errors import InducedError, NoTheory, unknown
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
+from induced.core.errors import InducedError, NoTheory, unknown
 from induced.model.activation import Activation
 from induced.model.curves import curves_of, pair_product
 from induced.model.layers import Dense
@@ -22,8 +22,6 @@ from induced.registry.loading import catalogue
 from induced.sampling.sample import sample
 from induced.sampling.sampler import Request, plan_of
 from induced.theory.kernels import kernel
-
-__all__ = ["Result", "check", "run_checks"]
 
 _SHAPES = ((3, 6), (3, 5, 4), (3, 4, 4, 2), (3, 8, 8, 3))
 _SMALL = {"depth": 4, "blocks": 2, "width": 16, "outputs": 8, "cw": 1.3, "cb": 0.1}

@@ -1,4 +1,4 @@
-"""Checks on the numbers that describe a network."""
+"""Checks of arguments and seeds."""
 
 import math
 import numbers
@@ -8,13 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from induced.errors import InducedError, unknown
-from induced.model.node import is_traced
+from induced.core import limits
+from induced.core.errors import InducedError, unknown
 
 
 def _scalar(value: Any) -> Any:
     is_array = isinstance(value, np.ndarray | np.generic | jax.Array)
-    return value.item() if is_array and value.ndim == 0 and not is_traced(value) else value
+    is_concrete = is_array and not isinstance(value, jax.core.Tracer)
+    return value.item() if is_concrete and value.ndim == 0 else value
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
@@ -27,6 +28,10 @@ def whole_number(name: str, value: Any, least: int = 1, most: int | None = None)
     if most is not None and number > most:
         raise InducedError(f"{name} is {number:,}, past the limit of {most:,}. Use a smaller one.")
     return number
+
+
+def checked_seed(seed: Any) -> int:
+    return whole_number("seed", seed, least=0, most=limits.SEED)
 
 
 def real_number(name: str, value: Any, least: float | None = None) -> Any:

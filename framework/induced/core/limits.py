@@ -2,7 +2,7 @@
 
 import psutil
 
-from induced.errors import InducedError
+from induced.core.errors import InducedError
 
 DEPTH = 10_000
 AFFINE_MAPS = 100_000

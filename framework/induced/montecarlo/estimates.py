@@ -6,7 +6,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy import special
 
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
 
 LEAST_EFFECTIVE_DRAWS = 200
 LARGEST_TAIL_SHAPE = 0.7

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from induced.adapters.module import ModuleNetwork
-from induced.diagnosis.scales import parameter_sites, scales_of
 from induced.model.inputs import as_inputs
 from induced.model.layers import Residual
 from induced.model.network import Network, require_network
 from induced.model.node import descendants
+from induced.tuning.scales import parameter_sites, scales_of
 
 _CODE = """\
 # PyTorch. It needs the affine maps to be defined in the order above.

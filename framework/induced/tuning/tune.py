@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from induced.core.checks import checked_seed
+from induced.core.errors import InducedError, warn
 from induced.diagnosis.findings import Finding, signal_findings
-from induced.diagnosis.profile import follow
-from induced.diagnosis.scales import TRIAL_ROWS, Scales, first_layer_gain, scales_of
-from induced.diagnosis.survey import choose_rows, survey
-from induced.errors import InducedError, warn
+from induced.diagnosis.profile import measure_signals
 from induced.model.curves import Curves
 from induced.model.inputs import Inputs, as_inputs
 from induced.model.layers import Residual
 from induced.model.network import Builder, Network, require_network
 from induced.model.node import descendants, evolve
 from induced.model.repeat import Repeat
-from induced.sampling.sample import checked_seed
+from induced.montecarlo.survey import choose_rows, survey
 from induced.theory.criticality import critical, edge_at_variance, resolve
 from induced.theory.stages import is_plain
 from induced.theory.variance_map import averages
+from induced.tuning.scales import TRIAL_ROWS, Scales, first_layer_gain, scales_of
 
 _SMALL_VARIANCE = 0.1
 _DRAWS_EACH_CHAIN = 8
@@ -132,12 +132,12 @@ class _Search:
         """Every trial uses the same random numbers, so the gains are smooth in the setting."""
         net = self.network(setting, readout)
         drawn = survey(net.root, self.rows, _DRAWS_EACH_CHAIN, self.seed)
-        signals = follow(drawn, self.rows.values, gradient_seconds=0.2)
+        signals = measure_signals(drawn, self.rows.values, gradient_seconds=0.2)
         with np.errstate(invalid="ignore"):
             gains = np.nan_to_num(
                 [
-                    signals.log_variance[signals.top] - signals.log_variance[0],
-                    signals.log_gradient[0] - signals.log_gradient[signals.top],
+                    signals.log_variance[signals.reference_layer] - signals.log_variance[0],
+                    signals.log_gradient[0] - signals.log_gradient[signals.reference_layer],
                 ],
                 nan=700,
             ).clip(-700, 700)

@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from induced.diagnosis.estimates import log_mean
-from induced.diagnosis.survey import affordable_draws
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
 from induced.model.layers import Layer
+from induced.model.precision import in_dtype
+from induced.montecarlo.estimates import log_mean
+from induced.montecarlo.survey import affordable_draws
 from induced.sampling.draw import DrawPass
-from induced.sampling.random import Source, draw_keys, seed_words
-from induced.sampling.sampler import Request, in_dtype, plan_of
+from induced.sampling.random import RandomNumbers, draw_keys, seed_words
+from induced.sampling.sampler import Request, plan_of
 
 _BY_WEIGHTS = Request(may_collapse=False)
 
@@ -42,7 +43,7 @@ def log_squared_gradients(root: Layer, x: Array, seed: int, seconds: float = 1.0
 def _one_draw(
     root: Layer, x: jax.Array, seed: jax.Array, place: jax.Array, taps: int, dtype: str
 ) -> jax.Array:
-    source = Source(draw_keys(seed, jnp.int32(0), place[0]), place[1])
+    source = RandomNumbers(draw_keys(seed, jnp.int32(0), place[0]), place[1])
 
     def signed_sum(gauges: jax.Array) -> jax.Array:
         run = DrawPass(source, dtype, may_collapse=False, probe=lambda i, s: _gauge(s, gauges[i]))

@@ -6,15 +6,14 @@ import jax
 import numpy as np
 import xarray as xr
 
-from induced.diagnosis.estimates import Estimate, Summands, estimate
-from induced.diagnosis.sizes import log_norm_squared
-from induced.diagnosis.survey import draw_in_range
-from induced.errors import warn
-from induced.gaussian.evaluate import Array
-from induced.model.checks import whole_number
+from induced.core.arrays import Array
+from induced.core.checks import checked_seed, whole_number
+from induced.core.errors import warn
 from induced.model.inputs import as_inputs
 from induced.model.network import Network, require_network
-from induced.sampling.sample import checked_seed
+from induced.montecarlo.estimates import Estimate, Summands, estimate
+from induced.montecarlo.sizes import log_norm_squared
+from induced.montecarlo.survey import draw_in_range
 from induced.sampling.sampler import Request
 
 

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from induced.adapters.module import ModuleNetwork
-from induced.diagnosis.survey import survey
-from induced.errors import InducedError
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array, Shape
+from induced.core.errors import InducedError
 from induced.model.inputs import Inputs
 from induced.model.network import Network
-from induced.model.passes import InitPass, Shape, foreign_sites
-from induced.sampling.sampler import Request, in_dtype, plan_of
+from induced.model.passes import InitPass, serving_numpyro
+from induced.model.precision import in_dtype
+from induced.montecarlo.survey import survey
+from induced.sampling.sampler import Request, plan_of
 from induced.theory.stages import is_plain
 
 TRIAL_ROWS = 8
@@ -42,7 +43,7 @@ def parameter_sites(net: Network, x: Array) -> list[Site]:
     run, root = _Listing(), net.root.prepared(x[:2])
 
     def trace(x: jax.Array) -> None:
-        with run.active(), foreign_sites(run):
+        with run.active(), serving_numpyro(run):
             root("layer1", x)
 
     jax.eval_shape(trace, in_dtype(root, x[:2], "float32")[1])

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from induced.diagnosis.estimates import Summands
-from induced.diagnosis.sizes import output_statistics, signal_statistics
-from induced.gaussian.evaluate import Array
+from induced.core.arrays import Array
 from induced.model.inputs import Inputs
 from induced.model.kernel import Kernel
 from induced.model.layers import Layer, Serial, Tap
+from induced.montecarlo.estimates import Summands
+from induced.montecarlo.sizes import output_statistics, signal_statistics
 from induced.sampling.collect import collect
 from induced.sampling.float_range import range_problems, too_small
 from induced.sampling.sampler import Draws, Request, Sampler, plan_of

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from induced.diagnosis.survey import affordable_draws, draw_in_range
-from induced.errors import InducedError
-from induced.gaussian.evaluate import Array
-from induced.model.checks import one_of
+from induced.core.arrays import Array
+from induced.core.checks import one_of
+from induced.core.errors import InducedError
 from induced.model.inputs import Inputs, as_inputs
 from induced.model.network import Network
+from induced.montecarlo.survey import affordable_draws, draw_in_range
 from induced.sampling.sampler import Request, plan_of
 
 LIKELIHOODS = ("gaussian", "bernoulli", "categorical")

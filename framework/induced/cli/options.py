@@ -1,0 +1,53 @@
+"""The options that several commands share."""
+
+import argparse
+import ast
+from typing import Any
+
+NETWORK_FLAGS = {
+    "activation": "a name, or NAME:KEY=VALUE,...",
+    "prior": "of the weights: a name, or NAME:KEY=VALUE,...",
+    "depth": "the number of affine maps",
+    "width": "of the hidden layers",
+    "widths": "each layer's, the output last: 64,32,3",
+    "outputs": "the number of output neurons",
+    "cw": "weight variance times fan-in: one number, or one a layer: 1,2,2",
+    "cb": "bias variance: one number, or one a layer",
+}
+
+
+def literal(text: str) -> Any:
+    """A number, a list such as 1,2,3, true, false or none; anything else stays text."""
+    text = text.strip()
+    try:
+        value = ast.literal_eval(
+            text.title() if text.lower() in ("true", "false", "none") else text
+        )
+    except (ValueError, SyntaxError):
+        return text
+    return list(value) if isinstance(value, tuple) else value
+
+
+def with_network(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    parser.add_argument("--seed", type=literal, default=0)
+    data = parser.add_argument_group("data")
+    data.add_argument(
+        "data",
+        nargs="?",
+        metavar="DATA",
+        help="CSV, .npy, Parquet or Excel; without it, the bundled wine table, standardised",
+    )
+    data.add_argument("--target", metavar="COLUMN", help="what is to be predicted; no feature")
+    data.add_argument("--likelihood", choices=("gaussian", "bernoulli", "categorical"))
+    data.add_argument("--drop", action="append", default=[], metavar="COLUMN", help="repeatable")
+    data.add_argument("--standardize", action="store_true", help="mean 0, variance 1 by column")
+    data.add_argument("--header", choices=("yes", "no"), help="for a file that is ambiguous")
+    data.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="likewise: . or ,")
+    network = parser.add_argument_group("network")
+    network.add_argument("--architecture", help="see `induced plugins list`")
+    for flag, summary in NETWORK_FLAGS.items():
+        network.add_argument(f"--{flag}", help=summary)
+    network.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="any other option"
+    )
+    return parser

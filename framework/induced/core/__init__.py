@@ -1,0 +1,1 @@
+"""Errors, limits, array types, and checks of arguments and seeds."""

@@ -1,0 +1,1 @@
+"""Estimates from draws, with error bars."""

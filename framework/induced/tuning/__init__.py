@@ -1,0 +1,1 @@
+"""Better starts: tune, calibrate, and the same as code."""
