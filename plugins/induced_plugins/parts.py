@@ -49,7 +49,7 @@ class Dropout(Layer):
         return s * jnp.asarray(mask / keep, s.dtype)
 
     def kernel(self, name: str, k: Kernel) -> Kernel:
-        if k.finite:
+        if k.is_data:
             raise induced.NoTheory(f"Dropout at {name} acts on the data, so no formula covers it.")
         return k.multiply_by_noise(1 / (1 - self.rate))
 

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -135,3 +137,24 @@ def test_overflow_and_size_are_refused(x):
     images = np.broadcast_to(np.float32(1), (10_000, 32, 32, 3))
     with pytest.raises(InducedError, match="limit is 1e"):
         induced.kernel(induced.network("cnn", readout="mean", activation="relu"), images)
+
+
+def test_an_x_that_the_layers_refuse_has_no_kernel(x):
+    prior = Prior(1.0, 0.0)
+    narrowing = Serial(Dense(3, prior), induced.Residual(Dense(2, prior, "body")))
+    for net, rows, message in [
+        (induced.network("mlp"), x[:, None], "takes x of shape"),
+        (induced.network("cnn", depth=9, padding="valid"), np.ones((2, 12, 12, 1)), "larger than"),
+        (induced.Network(narrowing), x, "must keep the shape"),
+        (induced.Network(Serial(Dense(3, prior), Dense(3, prior))), x, "written twice"),
+    ]:
+        with pytest.raises(InducedError, match=message):
+            induced.kernel(net, rows)
+
+
+def test_finite_and_fresh_are_other_names_for_two_fields():
+    k = induced.Kernel(*np.ones((5, 1, 1, 1, 1)), (), 1, False, finite=False, fresh=True)
+    assert (k.finite, k.fresh) == (k.is_data, k.has_new_weights) == (False, True)
+    for replace in (induced.Kernel.replace, dataclasses.replace):
+        changed = replace(k, finite=True, fresh=False)
+        assert (changed.is_data, changed.has_new_weights) == (True, False)

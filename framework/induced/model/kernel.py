@@ -1,5 +1,6 @@
 """The record that infinite-width rules work on."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -9,7 +10,7 @@ from induced.core.arrays import Array
 from induced.core.errors import InducedError, NoTheory
 from induced.model.activation import Activation
 from induced.model.curves import pair_product
-from induced.model.node import Node, evolve, is_traced
+from induced.model.node import N, Node, evolve, is_traced
 
 # Correlations this close to +-1 are +-1 but for rounding, which a kink would magnify.
 _PARALLEL = 1 - 8 * np.finfo(float).eps
@@ -19,6 +20,27 @@ class NeedsAllPairs(Exception):
     """A rule mixes positions, so the walk must start again and follow every pair of them."""
 
 
+_ALIASES = {"finite": "is_data", "fresh": "has_new_weights"}
+
+
+def _by_field(keywords: dict[str, Any]) -> dict[str, Any]:
+    """An alias wins over its field, which `dataclasses.replace` passes as well."""
+    fields = {name: value for name, value in keywords.items() if name not in _ALIASES}
+    return fields | {_ALIASES[name]: keywords[name] for name in keywords.keys() - fields.keys()}
+
+
+def _taking_aliases(cls: type[N]) -> type[N]:
+    by_field = cls.__init__
+
+    @functools.wraps(by_field)
+    def init(self: N, *arguments: Any, **keywords: Any) -> None:
+        by_field(self, *arguments, **_by_field(keywords))
+
+    cls.__init__ = init  # type: ignore[assignment, method-assign]
+    return cls
+
+
+@_taking_aliases
 class Kernel(Node):
     """Second moments, averaged over neurons, of the signals of two blocks of inputs.
 
@@ -38,8 +60,8 @@ class Kernel(Node):
     width: int  # the nominal one, which only weight_std makes use of
     all_pairs: bool
     gaussian: bool = False  # the neurons are Gaussian with mean 0
-    finite: bool = True  # the signal is the data, whose features do not become infinitely many
-    fresh: bool = False  # new weights lie between the signal and the enclosing skip connection
+    is_data: bool = True  # the signal is x, whose features do not become infinitely many
+    has_new_weights: bool = False  # an affine map lies between the signal and where it branched off
     layer: int = 1
     learns: bool = True  # if not, `ntk` carries only a perturbation of the input
     history: tuple[Any, ...] | None = None  # (tap, input, input2) arrays, where they are asked for
@@ -47,11 +69,21 @@ class Kernel(Node):
     BLOCKS: ClassVar = ("cross", "left", "right")
 
     @property
+    def finite(self) -> bool:
+        """Another name for `is_data`."""
+        return self.is_data
+
+    @property
+    def fresh(self) -> bool:
+        """Another name for `has_new_weights`."""
+        return self.has_new_weights
+
+    @property
     def xp(self) -> Any:
         return self.cross.__array_namespace__()
 
     def replace(self, **changes: Any) -> "Kernel":
-        return evolve(self, **changes)
+        return evolve(self, **_by_field(changes))
 
     def map(self, linear: Callable[[Any], Any]) -> "Kernel":
         """Apply a linear function to every block and to the NTK."""
@@ -117,7 +149,9 @@ class Kernel(Node):
         """Through new Gaussian weights and biases, which learn at the rates cw and cb."""
         blocks = {name: cb + cw * getattr(self, name) for name in self.BLOCKS}
         ntk = None if self.ntk is None else self.learns * blocks["cross"] + cw * self.ntk
-        return self.replace(**blocks, ntk=ntk, width=width, gaussian=True, finite=False, fresh=True)
+        return self.replace(
+            **blocks, ntk=ntk, width=width, gaussian=True, is_data=False, has_new_weights=True
+        )
 
     def pointwise(self, name: str, activation: Activation) -> "Kernel":
         self.require_gaussian(name, f"The activation {activation.label}")

@@ -149,9 +149,9 @@ class Residual(Layer):
         return jax.numpy.asarray(self.skip * s + self.branch * update)
 
     def kernel(self, name: str, k: Kernel) -> Kernel:
-        update = self.body.kernel(name, k.replace(fresh=False))
+        update = self.body.kernel(name, k.replace(has_new_weights=False))
         # Second moments add if the two paths are independent and one of them has mean 0.
-        if k.finite or not update.fresh or not (k.gaussian or update.gaussian):
+        if k.is_data or not update.has_new_weights or not (k.gaussian or update.gaussian):
             raise NoTheory(
                 f"The Residual at {name} has no infinite-width rule: it needs an affine map before "
                 "it and one in its body, and one of its two paths must end in an affine map."
@@ -159,4 +159,6 @@ class Residual(Layer):
         skipped, update = k.scale(self.skip), update.scale(self.branch)
         names = [name for name in (*k.BLOCKS, "ntk") if getattr(k, name) is not None]
         sums = {name: getattr(skipped, name) + getattr(update, name) for name in names}
-        return update.replace(**sums, gaussian=k.gaussian and update.gaussian, fresh=k.fresh)
+        return update.replace(
+            **sums, gaussian=k.gaussian and update.gaussian, has_new_weights=k.has_new_weights
+        )

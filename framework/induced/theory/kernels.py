@@ -19,7 +19,7 @@ from induced.model.kernel import Kernel, NeedsAllPairs, overflow_error
 from induced.model.layers import Layer
 from induced.model.network import Network, require_network
 from induced.model.precision import in_dtype
-from induced.sampling.sampler import Request, plan_of
+from induced.theory.shapes import count_taps
 
 _TILE_ENTRIES = 2**18
 _COMPILE_FROM = 100_000  # entries; for fewer, NumPy is done before XLA has compiled
@@ -68,8 +68,9 @@ def kernel_values(
 
     `kind` is "kernel", "ntk", or "tangent": the covariance of a small white perturbation of x.
     """
-    taps = count_taps(root, x)
-    root = in_dtype(root, x[:1], "float64")[0]
+    root, row = in_dtype(root, x[:1], "float64")
+    with jax.enable_x64(True):
+        taps = count_taps(root, row)
     count = max(1, taps) if layers else 1
     rows2 = len(x if x2 is None else x2)
     needed = 8 * count * len(x) * rows2
@@ -81,11 +82,6 @@ def kernel_values(
         tiling = _Tiling(root, x, x2, layers and taps > 0, kind, all_pairs=True)
     tiling.require_feasible(most)
     return tiling.fill(np.empty((count, len(x), rows2)))
-
-
-def count_taps(root: Layer, x: Array) -> int:
-    """Also refuses an x that the layers themselves would refuse."""
-    return len(plan_of(root, x[:1], Request(dtype="float64")).taps)
 
 
 class _Tiling:
