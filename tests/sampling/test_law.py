@@ -132,3 +132,11 @@ def test_a_layer_that_reads_its_name_is_not_scanned():
     net = induced.Network(induced.Repeat(Serial(dense, ScalesByItsDepth(), Tap()), 6))
     assert_mean((draws_of(net, x[:1], 2000) ** 2).mean(axis=-1), 720**2)
     np.testing.assert_allclose(induced.kernel(net, x), 720**2)
+
+
+def test_nested_repeats_draw_fresh_weights_in_every_outer_iteration():
+    inner = induced.Repeat(Dense(1, Prior(1.0, 0.0)), 2)
+    net = induced.Network(induced.Repeat(Serial(inner, Tap()), 2))
+    f = draws_of(net, [[1.0]], 4000)[:, 0, 0]
+    assert_mean(f < 0, 0.5)  # the same two weights twice over would make f a square
+    assert_mean(np.abs(f), (2 / np.pi) ** 2)

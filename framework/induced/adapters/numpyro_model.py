@@ -19,6 +19,7 @@ from induced.model.layers import Layer
 from induced.model.network import Network
 from induced.model.node import evolve, is_traced
 from induced.model.passes import TRACING, ModelPass, Pass, current_pass
+from induced.model.path import OUTPUT
 
 _NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
@@ -184,7 +185,7 @@ class _Sites(Messenger):  # type: ignore[misc]
     def postprocess_message(self, msg: dict[str, Any]) -> None:
         if msg.get("name") == "f" and msg["type"] in ("sample", "deterministic"):
             self.f = msg["value"]
-            self.run.sites.add("f")
+            self.run.sites.add(OUTPUT)
 
 
 def _mean(likelihood: Any) -> Any:

@@ -13,6 +13,7 @@ from induced.model.inputs import as_inputs, require_rows
 from induced.model.layers import Layer
 from induced.model.node import Keywords, Node, is_traced
 from induced.model.passes import ApplyPass, InitPass, ModelPass, Pass, serving_numpyro
+from induced.model.path import OUTPUT, ROOT
 from induced.model.precision import in_precision
 
 
@@ -68,7 +69,7 @@ class Network(Node):
                 delta = None
         run = ModelPass(delta)
         f = self._run(run, x)
-        return f if "f" in run.sites else jnp.asarray(numpyro.deterministic("f", f))
+        return f if OUTPUT in run.sites else jnp.asarray(numpyro.deterministic("f", f))
 
     def init(self, key: Any, x: Any) -> dict[str, jax.Array]:
         """One draw of the parameters, by site name. `key` is a JAX key or a seed."""
@@ -86,7 +87,7 @@ class Network(Node):
     def _run(self, run: Pass, x: Any) -> jax.Array:
         s = self._signal(x)
         with run.active():
-            return self.root("layer1", s)
+            return self.root(str(ROOT), s)
 
     def _signal(self, x: Any) -> jax.Array:
         keep_integers = self.root.takes_integers

@@ -5,7 +5,6 @@ code thereby states a NumPyro model, makes initial parameters, applies given one
 """
 
 import math
-import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,12 +21,11 @@ from induced.core import limits
 from induced.core.arrays import Shape
 from induced.core.errors import InducedError
 from induced.model.node import is_traced
+from induced.model.path import SitePath
 
 if TYPE_CHECKING:
     from induced.model.prior import Prior
     from induced.model.repeat import Repeat
-
-LAYER_HEAD = re.compile(r"layer(\d+)(?=\.|$)")
 
 # NumPyro's handler stack is shared by all threads, so only one may trace at a time.
 TRACING = threading.RLock()
@@ -44,7 +42,7 @@ class Pass:
 
     def __init__(self) -> None:
         self.layer = 1
-        self.sites: set[str] = set()
+        self.sites: set[SitePath] = set()
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -56,18 +54,17 @@ class Pass:
 
     def path(self, name: str) -> str:
         """`name`, moved to the layer that the pass has reached."""
-        head = LAYER_HEAD.match(name)
-        return f"layer{self.layer}{name[head.end() :]}" if head else name
+        return str(SitePath.of(name).in_layer(self.layer))
 
     def claim(self, name: str) -> str:
-        site = self.path(name)
+        site = SitePath.of(name).in_layer(self.layer)
         if site in self.sites:
             raise InducedError(
                 f"The site {site} is written twice. Give each map of a layer its own name, as in "
                 "Dense(width, prior, name='up'), or put a Tap() between them."
             )
         self.sites.add(site)
-        return site
+        return str(site)
 
     def parameter(self, site: str, variance: Any, shape: Shape, unit: Any = None) -> jax.Array:
         """A parameter of the given variance: Gaussian, or the distribution `unit`, scaled."""
@@ -103,9 +100,9 @@ class Pass:
         self.layer += 1
         return s
 
-    def repeat(self, repeat: "Repeat", name: str, s: jax.Array) -> jax.Array:
+    def repeat(self, repeat: "Repeat", path: SitePath, s: jax.Array) -> jax.Array:
         for i in range(repeat.times):
-            s = repeat.iteration(i)(repeat.path(name, i), s)
+            s = repeat.iteration(i)(str(repeat.path(path, i, self.layer)), s)
         return s
 
 

@@ -15,6 +15,7 @@ from induced.model.kernel import Kernel
 from induced.model.layers import Layer, Serial, Tap
 from induced.model.node import descendants, is_traced
 from induced.model.passes import current_pass
+from induced.model.path import SitePath
 
 
 class Repeat(Layer):
@@ -39,7 +40,7 @@ class Repeat(Layer):
     def __call__(self, name: str, s: jax.Array) -> jax.Array:
         run = current_pass()
         with run.active():
-            return run.repeat(self, name, s)
+            return run.repeat(self, SitePath.of(name), s)
 
     def kernel(self, name: str, k: Kernel) -> Kernel:
         def form(k: Kernel) -> Any:
@@ -48,7 +49,7 @@ class Repeat(Layer):
 
         may_scan = is_traced(k)
         for i in range(self.times):
-            before, k = k, self.iteration(i).kernel(f"layer{k.layer}", k)
+            before, k = k, self.iteration(i).kernel(str(SitePath(k.layer)), k)
             if may_scan and self.times - i > 2 and form(k) == form(before):
                 taps = k.layer - before.layer
                 if may_scan := self._kernel_ignores_name(k, i + 1, taps):
@@ -60,7 +61,7 @@ class Repeat(Layer):
 
         def step(later: int) -> Any:
             layer = k.layer + later * taps
-            return body.kernel(f"layer{layer}", k.replace(layer=layer, history=None))
+            return body.kernel(str(SitePath(layer)), k.replace(layer=layer, history=None))
 
         return iterations_agree(step, self.times - first)
 
@@ -68,7 +69,7 @@ class Repeat(Layer):
         start = k.replace(history=None if k.history is None else ())
 
         def step(carry: Kernel, i: Any) -> tuple[Kernel, Any]:
-            after = self.iteration(i).kernel(f"layer{k.layer}", carry)
+            after = self.iteration(i).kernel(str(SitePath(k.layer)), carry)
             seen = jax.numpy.concatenate(after.history) if after.history else None
             return after.replace(layer=start.layer, history=start.history), seen
 
@@ -90,10 +91,13 @@ class Repeat(Layer):
         )
         return body
 
-    def path(self, name: str, i: int) -> str:
-        """Taps keep the sites of the iterations apart; without any, the iteration's number does."""
-        name = current_pass().path(name)
-        return name if any(descendants(self.body, Tap)) else f"{name}.{i + 1}"
+    def path(self, own: SitePath, i: int, layer: int) -> SitePath:
+        """Where iteration i lies, if it starts in that layer and the Repeat is at `own`.
+
+        Taps keep the sites of the iterations apart; without any, the iteration's number does.
+        """
+        path = own.in_layer(layer)
+        return path if any(descendants(self.body, Tap)) else path.child(i + 1)
 
 
 def iterations_agree(step: Callable[[int], Any], count: int) -> bool:

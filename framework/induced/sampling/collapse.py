@@ -13,22 +13,11 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import sequential_vmap
 
-# Nanoseconds on one CPU core. Only their ratios matter.
-_NORMAL, _MULTIPLY_ADD, _QR_ENTRY, _QR_MULTIPLY_ADD, _QR_CALL = 2.6, 0.04, 1.5, 0.1, 1000.0
 
-
-def weights_cost(rows: int, fan_in: int, width: int) -> float:
-    return (fan_in + 1) * width * (_NORMAL + rows * _MULTIPLY_ADD)
-
-
-def collapsed_cost(rows: int, fan_in: int, width: int) -> float:
-    factoring = _QR_CALL * (rows > 1) + fan_in * rows * (_QR_ENTRY + rows * _QR_MULTIPLY_ADD)
-    return factoring + rows * width * (_NORMAL + rows * _MULTIPLY_ADD)
-
-
-def is_cheaper(rows: int, fan_in: int, width: int) -> bool:
-    shape = rows, fan_in, width
-    return rows <= fan_in and collapsed_cost(*shape) < weights_cost(*shape)
+def affine(s: jax.Array, variance: Any, cb: Any, noise: jax.Array) -> jax.Array:
+    """A draw of b + W s along the last axis, from standard normals of shape (rows, width)."""
+    a = augmented(s.reshape(len(noise), -1).astype(noise.dtype), variance, cb)
+    return jnp.matmul(factor(a), noise).reshape(*s.shape[:-1], -1)
 
 
 def augmented(signals: jax.Array, variance: Any, cb: Any) -> jax.Array:

@@ -72,6 +72,27 @@ class Blank(RandomNumbers):
         return lax.full(shape, 0, dtype)
 
 
+class Stream:
+    """Hands each site of a draw its random numbers, in turn."""
+
+    def __init__(self, start: RandomNumbers) -> None:
+        self.start = start
+        # Counted in Python: an addition in JAX could leak out of a layer's own scan.
+        self._taken = 0
+
+    @property
+    def position(self) -> jax.Array:
+        return self.start.site + self._taken
+
+    def at(self, position: jax.Array) -> "Stream":
+        return Stream(self.start._replace(site=position))
+
+    def take(self) -> RandomNumbers:
+        numbers = self.start._replace(site=self.position)
+        self._taken += 1
+        return numbers
+
+
 @jax.jit(static_argnums=(2, 3))
 def _normal_pairs(key: jax.Array, site: jax.Array, count: int, double: bool) -> jax.Array:
     """Two normals in each complex number: as two results, XLA would generate everything twice."""

@@ -14,10 +14,13 @@ from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.gaussian.evaluate import ON_ONE_CORE
 from induced.model.layers import Layer
+from induced.model.path import ROOT
 from induced.model.precision import in_dtype
-from induced.sampling.draw import DrawPass, Record, Tally
+from induced.sampling.cost import Tally
+from induced.sampling.draw import DrawPass
 from induced.sampling.float_range import range_flags
 from induced.sampling.random import Blank, RandomNumbers, draw_keys, seed_words
+from induced.sampling.records import Record, in_tap_order
 
 _BATCH_COST = 1e7  # nanoseconds: long enough to hide the call from Python
 _GROUP_ENTRIES = 2**15  # a group's largest array then stays in a core's cache
@@ -115,7 +118,8 @@ def _one_draw(
     run = DrawPass(
         source, request.dtype, may_collapse=request.may_collapse, keep=request.keep, watch=watch
     )
-    f = run.run(root, "layer1", x)
+    f = run.run(root, str(ROOT), x)
+    records = run.recorder.records
     if f.ndim == 0 or len(f) != len(x):
         raise InducedError(
             f"The network's output has shape {f.shape}, but x has {len(x)} rows. "
@@ -124,22 +128,14 @@ def _one_draw(
     f = f[:, None] if f.ndim == 1 else f
     output = request.finish(f, run.last_factor(f)) if request.finish else {"f": f}
     plain = {("output", name): value for name, value in output.items()}
-    watched = in_tap_order([record for record in run.records if record.kind == "watched"])
+    watched = in_tap_order([record for record in records if record.kind == "watched"])
     for name, at_output in range_flags(f).items():
         # The output counts as one more layer, for a network that does not end on a tap.
         flags = jnp.append(watched.pop(name, jnp.zeros(0, bool)), at_output)
         plain["range", name] = jnp.where(flags.any(), flags.argmax() + 1, 0).astype(np.int16)
     plain |= {("watched", name): values for name, values in watched.items()}
-    kept = [record for record in run.records if record.kind != "watched"]
-    return _Output(plain, [*kept, _tap_names(run.records)]), run.tally
-
-
-def in_tap_order(records: list[Record]) -> dict[str, jax.Array]:
-    if not records:
-        return {}
-    order = np.argsort([layer for record in records for layer in record.layers])
-    values = [record.values for record in records]
-    return dict(jax.tree.map(lambda *parts: jnp.concatenate(parts)[order], *values))
+    kept = [record for record in records if record.kind != "watched"]
+    return _Output(plain, [*kept, _tap_names(records)]), run.tally
 
 
 def _tap_names(records: list[Record]) -> Record:
