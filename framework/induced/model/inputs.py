@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from induced.core.arrays import Array
-from induced.core.errors import InducedError
+from induced.core.errors import InducedError, warn
 
 
 @dataclass(frozen=True)
@@ -15,27 +15,66 @@ class Inputs:
     values: Array  # (input, ..., feature)
     labels: Array
     features: Array | None = None
+    index: pd.Index | None = None  # the caller's own labels, where x came with any
 
     def take(self, rows: Any) -> "Inputs":
-        return Inputs(self.values[rows], self.labels[rows], self.features)
+        index = None if self.index is None else self.index[rows]
+        return Inputs(self.values[rows], self.labels[rows], self.features, index)
 
 
 def as_inputs(x: Any, name: str = "x") -> Inputs:
     """Check x: numeric, finite, not empty, and one input a row."""
     if isinstance(x, Inputs):
         return x
-    labels = features = None
+    labels = features = index = None
     if isinstance(x, pd.DataFrame):
-        labels, features = _storable(x.index), _storable(x.columns)
+        labels, features, index = _storable(x.index), _storable(x.columns), x.index
     values = as_numbers(x, name)
     if values.size == 0:
         raise InducedError(
             f"{name} is empty: its shape is {values.shape}. Give at least one row and one feature."
         )
     require_rows(values, name)
-    inputs = Inputs(values, np.arange(len(values)) if labels is None else labels, features)
+    inputs = Inputs(values, np.arange(len(values)) if labels is None else labels, features, index)
     _require_finite(inputs, name)
     return inputs
+
+
+def paired(x: Any, y: Any, name: str = "y") -> Any:
+    """y, with its rows in the order of x's: by label where both have labels, else as it is.
+
+    x is an `Inputs`, or anything that has one input a row. y keeps its type.
+    """
+    rows = len(x.values if isinstance(x, Inputs) else x)
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y, object).shape
+    if tuple(shape[:1]) != (rows,):
+        raise InducedError(
+            f"{name} has shape {tuple(shape)}, but x has {rows} rows. Give one {name} a row."
+        )
+    own, wanted = _row_labels(y), _row_labels(x)
+    if own is None or wanted is None or own.equals(wanted):
+        return y
+    by_position = f"To pair them by position, pass {name}.to_numpy()."
+    if len(unmatched := wanted[~wanted.isin(own)]) == 0:
+        if not (own.is_unique and wanted.is_unique):
+            raise InducedError(
+                f"x and {name} list their rows in different orders, and labels repeat, so they "
+                f"cannot be paired by label. {by_position}"
+            )
+        order = own.get_indexer(wanted)
+        return y.iloc[order] if hasattr(y, "iloc") else y[order]
+    mismatch = f"x has a row labelled {unmatched.tolist()[0]!r}, and {name} has none"
+    # 0, 1, 2, ... is what pandas gives a table that has no labels.
+    if not any(labels.equals(pd.RangeIndex(rows)) for labels in (own, wanted)):
+        raise InducedError(f"{mismatch}. Give them the same labels. {by_position}")
+    warn(f"{mismatch}, so they were paired by position. Pass {name}.to_numpy() if that is meant.")
+    return y
+
+
+def _row_labels(table: Any) -> pd.Index | None:
+    if isinstance(table, Inputs | pd.Series | pd.DataFrame):
+        return table.index
+    return table.indexes.get(table.dims[0]) if hasattr(table, "dims") else None  # of xarray
 
 
 def require_rows(values: Any, name: str = "x") -> None:
@@ -73,7 +112,10 @@ def _frame_values(frame: pd.DataFrame, name: str) -> Array:
                 f"Leave it out: {name}.drop(columns=[{column!r}]), or --drop on the command line."
             )
     whole = all(dtype.kind in "iu" for dtype in frame.dtypes) and not frame.isna().any(axis=None)
-    return np.asarray(frame.to_numpy(int) if whole else frame.astype(float).to_numpy())
+    # A uint64 past the range of int64 would wrap around.
+    if whole and not (frame >= 2**63).any(axis=None):
+        return np.asarray(frame.to_numpy(int))
+    return np.asarray(frame.astype(float).to_numpy())
 
 
 def _require_finite(inputs: Inputs, name: str) -> None:

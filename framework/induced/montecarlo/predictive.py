@@ -10,7 +10,7 @@ from scipy import special
 from induced.core.arrays import Array
 from induced.core.checks import one_of
 from induced.core.errors import InducedError
-from induced.model.inputs import Inputs, as_inputs
+from induced.model.inputs import Inputs, as_inputs, paired
 from induced.model.network import Network
 from induced.montecarlo.survey import affordable_draws, draw_in_range
 from induced.sampling.sampler import Request, plan_of
@@ -54,9 +54,7 @@ class Problem:
 
 def make_problem(x: Any, y: Any, likelihood: str, seed: int) -> Problem:
     inputs, likelihood = as_inputs(x), one_of("likelihood", likelihood, LIKELIHOODS)
-    count, values, classes = len(inputs.values), np.asarray(y), 0
-    if values.ndim == 0 or len(values) != count:
-        raise InducedError(f"y has shape {values.shape}, but x has {count} rows. Give one y a row.")
+    count, values, classes = len(inputs.values), np.asarray(paired(inputs, y)), 0
     if likelihood == "gaussian":
         values = as_inputs(values.reshape(count, -1), "y").values.astype(float)
     else:

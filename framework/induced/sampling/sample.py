@@ -10,7 +10,7 @@ import xarray as xr
 from induced.core import limits
 from induced.core.checks import checked_seed, one_of, whole_number
 from induced.core.errors import InducedError, warn
-from induced.model.inputs import as_inputs
+from induced.model.inputs import as_inputs, paired
 from induced.model.network import Network, require_network
 from induced.sampling.cluster import cluster_workers, require_client
 from induced.sampling.collect import collect
@@ -42,9 +42,11 @@ def sample(
     Draw k of chain c depends on the seed, and not on how many draws or chains are asked for.
 
     `store`, a path ending in .zarr, takes the draws as they come; the same call continues an
-    interrupted run. `client` is a `dask.distributed.Client`. `y` fills "observed_data".
+    interrupted run. `client` is a `dask.distributed.Client`. `y` fills "observed_data",
+    paired with x by label where both have labels.
     """
     net, inputs = require_network(net), as_inputs(x)
+    y = None if y is None else paired(inputs, y)
     draws = whole_number("draws", draws, most=limits.DRAWS)
     chains = whole_number("chains", chains, most=limits.CHAINS)
     sampler = Sampler(net.root, inputs.values, checked_seed(seed), _request(method, keep, dtype))

@@ -75,8 +75,6 @@ def build_tree(
 def _observed(y: Any, values: Draws, rows: int) -> dict[str, Any]:
     """y under the name and shape of what predicts it, which is how ArviZ pairs the two."""
     data: Array = as_numbers(y, "y").copy()
-    if data.ndim == 0 or len(data) != rows:
-        raise InducedError(f"y has shape {data.shape}, but x has {rows} rows. Give one y a row.")
     sites = [key for key in values if key[0] == "observed"]
     matching = [key for key in sites if np.prod(values[key].shape[2:]) == data.size]
     if not matching:
