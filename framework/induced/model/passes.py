@@ -100,9 +100,9 @@ class Pass:
         self.layer += 1
         return s
 
-    def repeat(self, repeat: "Repeat", path: SitePath, s: jax.Array) -> jax.Array:
+    def repeat(self, repeat: "Repeat", name: str, s: jax.Array) -> jax.Array:
         for i in range(repeat.times):
-            s = repeat.iteration(i)(str(repeat.path(path, i, self.layer)), s)
+            s = repeat.iteration(i)(repeat.path(name, i), s)
         return s
 
 

@@ -40,7 +40,7 @@ class Repeat(Layer):
     def __call__(self, name: str, s: jax.Array) -> jax.Array:
         run = current_pass()
         with run.active():
-            return run.repeat(self, SitePath.of(name), s)
+            return run.repeat(self, name, s)
 
     def kernel(self, name: str, k: Kernel) -> Kernel:
         def form(k: Kernel) -> Any:
@@ -91,7 +91,11 @@ class Repeat(Layer):
         )
         return body
 
-    def path(self, own: SitePath, i: int, layer: int) -> SitePath:
+    def path(self, name: str, i: int) -> str:
+        """The name for iteration i, which is about to run."""
+        return str(self.place(SitePath.of(name), i, current_pass().layer))
+
+    def place(self, own: SitePath, i: int, layer: int) -> SitePath:
         """Where iteration i lies, if it starts in that layer and the Repeat is at `own`.
 
         Taps keep the sites of the iterations apart; without any, the iteration's number does.

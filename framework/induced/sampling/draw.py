@@ -120,8 +120,8 @@ class DrawPass(Pass):
         self.recorder.add(kind, site, self.layer, value)
         return value
 
-    def repeat(self, repeat: Repeat, path: SitePath, s: jax.Array) -> jax.Array:
-        return draw_repeat(self, repeat, path, s)
+    def repeat(self, repeat: Repeat, name: str, s: jax.Array) -> jax.Array:
+        return draw_repeat(self, repeat, SitePath.of(name), s)
 
     def _sample(self, kind: str, site: str, distribution: Any, shape: Shape) -> Any:
         source = self._next_source(shape + distribution.shape())

@@ -19,7 +19,7 @@ def draw_repeat(run: "DrawPass", repeat: Repeat, path: SitePath, s: jax.Array) -
     for i in range(repeat.times):
         if repeat.times - i > 1 and _can_scan(run, repeat, path, i, s):
             return _scan(run, repeat, path, range(i, repeat.times), s)
-        s = repeat.iteration(i)(str(repeat.path(path, i, run.layer)), s)
+        s = repeat.iteration(i)(str(repeat.place(path, i, run.layer)), s)
     return s
 
 
@@ -30,7 +30,7 @@ def _can_scan(run: "DrawPass", repeat: Repeat, path: SitePath, first: int, s: ja
         nonlocal taps, keeps_shape
         branch = run.branch(Stream(Blank(*run.stream.start)))
         branch.layer, branch.recorder, branch.probe = run.layer + later * taps, Recorder(), None
-        result = branch.run(body, str(repeat.path(path, first + later, branch.layer)), s)
+        result = branch.run(body, str(repeat.place(path, first + later, branch.layer)), s)
         taps = taps if later else branch.layer - run.layer
         keeps_shape &= (result.shape, result.dtype) == (s.shape, s.dtype)
         return result
@@ -39,7 +39,7 @@ def _can_scan(run: "DrawPass", repeat: Repeat, path: SitePath, first: int, s: ja
 
 
 def _scan(run: "DrawPass", repeat: Repeat, path: SitePath, rounds: range, s: jax.Array) -> Any:
-    inner, name = run, str(repeat.path(path, rounds[0], run.layer))
+    inner, name = run, str(repeat.place(path, rounds[0], run.layer))
 
     def step(carry: Any, i: Any) -> tuple[Any, list[Record]]:
         nonlocal inner
@@ -52,7 +52,7 @@ def _scan(run: "DrawPass", repeat: Repeat, path: SitePath, rounds: range, s: jax
     start = s, run.stream.position, run.taps
     (s, site, run.taps), records = lax.scan(step, start, np.array(rounds))
     taps = inner.layer - run.layer
-    paths = [repeat.path(path, i, run.layer + k * taps) for k, i in enumerate(rounds)]
+    paths = [repeat.place(path, i, run.layer + k * taps) for k, i in enumerate(rounds)]
     run.stream, run.last_tap_size = run.stream.at(site), inner.last_tap_size
     run.recorder.records += [record.over_iterations(paths, taps) for record in records]
     run.sites |= {site.moved(paths[0], at) for site in inner.sites - run.sites for at in paths}
