@@ -68,3 +68,40 @@ def test_limits_at_zero_infinity_and_a_tangent():
     assert induced.fixed_point("gelu", 2.2, 0.2).k == np.inf
     k, cb, cw, _ = induced.critical("gelu")[1]
     assert induced.fixed_point("gelu", cw, cb, k0=10).k == pytest.approx(k, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("activation", "cw", "cb"),
+    [
+        *(("relu", cw, 0) for cw in (1, 2, 2.5)),
+        ("relu", 2.5, 0.3),
+        ("linear", 0.5, 0),
+        ("tanh", 0.5, 0),
+        ("elu", 0.5, 0),
+        ("gelu", 1, 0),
+        ("gelu", 3, 0.2),
+        ("softplus", 3, 0),
+        (lambda z: jnp.where(z > 0.3, z, 0), 3, 0),
+    ],
+)
+def test_a_variance_that_runs_off_gives_the_correlation_no_depth_scale(activation, cw, cb):
+    point = induced.fixed_point(activation, cw, cb)
+    assert (point.correlation, point.depth_scale_correlation) == (1, np.inf)
+
+
+@pytest.mark.parametrize(
+    ("activation", "cw", "k", "correlation", "slope"),
+    [
+        # z^2 maps a correlation c to (1 + 2 c^2) / 3, and z^3 to (3 c + 2 c^3) / 5.
+        (jnp.square, 0.1, 0, 1 / 2, 2 / 3),
+        (jnp.square, 2, np.inf, 1 / 2, 2 / 3),
+        (lambda z: z**3 + z, 2, np.inf, 0, 3 / 5),
+        (lambda z: z - jnp.tanh(z), 0.5, 0, 0, 3 / 5),
+        (lambda z: z - jnp.clip(z, -0.5, 0.5), 0.5, 0, 0, 0),
+    ],
+)
+def test_a_power_has_its_own_correlation_in_the_limit(activation, cw, k, correlation, slope):
+    point = induced.fixed_point(activation, cw, 0)
+    got = point.k, point.correlation, point.depth_scale_correlation
+    depth_scale = -1 / np.log(slope) if slope else 0
+    assert got == pytest.approx((k, correlation, depth_scale), abs=1e-6)

@@ -32,8 +32,9 @@ class FixedPoint(NamedTuple):
 def fixed_point(activation: Any, cw: float, cb: float, k0: float = 1.0) -> FixedPoint:
     """The limit of the variance from k0, which may be 0 or inf, and of two inputs' correlation.
 
-    A correlation of 1 means that the angle between inputs does not grow: chi_perp <= 1, or the
-    variance vanishes or grows as fast as their distance.
+    A correlation of 1 means that the angle between inputs does not grow. Where the variance goes
+    to 0 or inf, the correlation's fixed point and depth scale are those of its own map there,
+    which does not depend on cw. All of it is exact at infinite width.
     """
     curves = resolve(activation)
     cw, cb, k0 = (real_number(n, v, least=0) for n, v in (("cw", cw), ("cb", cb), ("k0", k0)))
@@ -46,7 +47,9 @@ def fixed_point(activation: Any, cw: float, cb: float, k0: float = 1.0) -> Fixed
             f"{parallel:.3g}. Use induced.kernel(..., layers=True) to follow it."
         )
     correlation, slope = 1.0, perp
-    if 0 < k < np.inf and perp > 1 + 1e-10:
+    if cw and k in (0, np.inf):
+        correlation, slope = _correlation_at_limit(curves, _LARGEST if k else _SMALLEST)
+    elif perp > 1 + 1e-10:
         correlation, slope = _chaotic_correlation(curves, cw, cb, k)
     return FixedPoint(k, correlation, parallel, perp, _depth_scale(parallel), _depth_scale(slope))
 
@@ -97,6 +100,26 @@ def _limit_of_variance(curves: Curves, cw: float, cb: float, k: float) -> float:
 
 def _root(fn: Any, a: float, b: float) -> float:
     return float(a if fn(a) * fn(b) > 0 else optimize.brentq(fn, a, b, xtol=1e-300))
+
+
+def _correlation_at_limit(curves: Curves, limit: float) -> tuple[float, float]:
+    """The fixed point and slope of <f f> / <f^2>, as the variance runs off towards `limit`.
+
+    There f is a power of |z| on each side of 0, and a bias no longer counts.
+    """
+    k = np.geomspace(limit**0.1, limit, 10)
+    g, parallel, _ = averages(curves, k)
+    with np.errstate(all="ignore"):
+        power = k * parallel / g
+        # Not simply the last: z - tanh(z), say, is lost to rounding there.
+        steps = np.nan_to_num(np.abs(np.diff(power)), nan=np.inf)
+    change = np.maximum(steps[:-1], steps[1:])
+    settled = len(change) - int(np.argmin(change[::-1]))
+    if change.min() > 0.1:
+        return 0.0, 0.0  # steeper than any power: two inputs' large values never coincide
+    if abs(power[settled] - 1) < 1e-6:
+        return 1.0, 1.0
+    return _chaotic_correlation(curves, k[settled] / g[settled], 0.0, k[settled])
 
 
 def _chaotic_correlation(curves: Curves, cw: float, cb: float, k: float) -> tuple[float, float]:
