@@ -132,13 +132,22 @@ def _nesting(tree: Any) -> list[int]:
 
 def stack(blocks: Iterable[Layer]) -> Serial:
     """The blocks in order, with each run that differs only in its numbers folded into a Repeat."""
-    folded: list[Layer] = []
+    # Stacking with a traced number would hide the concrete zeros that the model must see.
+    return folded(blocks, traced_too=False)
+
+
+def folded(blocks: Iterable[Layer], traced_too: bool) -> Serial:
+    layers: list[Layer] = []
     for _, group in itertools.groupby(blocks, key=jax.tree.structure):
         run = list(group)
         scalars = all(np.ndim(leaf) == 0 for leaf in jax.tree.leaves(run))
-        # Stacking with a traced number would hide the concrete zeros that the model must see.
-        if len(run) > 1 and scalars and not is_traced(run) and not any(descendants(run, Repeat)):
-            folded.append(Repeat(jax.tree.map(lambda *values: np.array(values), *run), len(run)))
+        may_fold = scalars and (traced_too or not is_traced(run))
+        if len(run) > 1 and may_fold and not any(descendants(run, Repeat)):
+            layers.append(Repeat(jax.tree.map(_as_one_array, *run), len(run)))
         else:
-            folded.extend(run)
-    return Serial(*folded)
+            layers.extend(run)
+    return Serial(*layers)
+
+
+def _as_one_array(*values: Any) -> Any:
+    return jax.numpy.array(values) if is_traced(values) else np.array(values)
