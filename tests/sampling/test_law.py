@@ -140,3 +140,32 @@ def test_nested_repeats_draw_fresh_weights_in_every_outer_iteration():
     f = draws_of(net, [[1.0]], 4000)[:, 0, 0]
     assert_mean(f < 0, 0.5)  # the same two weights twice over would make f a square
     assert_mean(np.abs(f), (2 / np.pi) ** 2)
+
+
+class SinglesOut(induced.Layer):
+    where: str
+
+    def __call__(self, name, s):
+        return s * (10 if name == self.where else 1)
+
+    def kernel(self, name, k):
+        return k.scale(10 if name == self.where else 1)
+
+
+@pytest.mark.parametrize("where", ["layer2", "layer5", "layer9"])
+def test_a_repeat_that_differs_in_one_iteration(where):
+    x = np.ones((400, 64))
+    dense = Dense(64, Prior(1.0, 0.0))
+    net = induced.Network(induced.Repeat(Serial(dense, SinglesOut(where), Tap()), 9))
+    assert_mean((draws_of(net, x[:1], 2000) ** 2).mean(axis=-1), 100)
+    np.testing.assert_allclose(induced.kernel(net, x), 100)
+
+
+def test_sites_of_a_repeat_are_named_as_in_the_model():
+    class Joined(induced.Layer):
+        def __call__(self, name, s):
+            return s * numpyro.sample(f"{name}_gain", dist.Normal())
+
+    net = induced.Network(induced.Repeat(Serial(Joined(), Tap()), 3))
+    run = induced.sample(net, [[1.0]], draws=1, keep=["weights"])
+    assert list(run["prior"].data_vars) == ["layer1_gain", "layer2_gain", "layer3_gain"]

@@ -1,18 +1,22 @@
 """Activations: a pointwise JAX function, and what its author knows about it."""
 
-import dis
+import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 
 from induced.core.checks import is_sequence, real_number
 from induced.core.errors import InducedError, unknown
-from induced.model.node import Keywords, Node, evolve, is_traced
+from induced.core.tracing import trace_anew
+from induced.model.node import Keywords, Node, descendants, evolve
+from induced.model.snapshot import Snapshot
 
 Function = Callable[..., Any]
+T = TypeVar("T")
 
 
 class Activation(Node):
@@ -32,7 +36,8 @@ class Activation(Node):
     slope_kernel: Function | None
     name: str
     given: Keywords
-    captured: str  # what fn reads from outside, so that compiled code never outlives a change
+    snapshot: Snapshot | None = None  # what fn computed when it was captured
+    in_network: bool = False  # if so, that snapshot is final
 
     def __init__(
         self,
@@ -54,13 +59,22 @@ class Activation(Node):
             slope_kernel=slope_kernel,
             name=name or getattr(fn, "__name__", type(fn).__name__),
             given=Keywords(),
-            captured=_captured_numbers(fn),
         )
 
     def __call__(self, z: Any) -> jax.Array:
         z = jax.numpy.asarray(z)
         z = z.astype(jax.numpy.result_type(z, float))
-        return jax.numpy.asarray(self.fn(z, **vars(self.given)), z.dtype)
+        if self.snapshot is None or not self.snapshot.taken:
+            return _as_it_stands(self, z)
+        result: jax.Array = _as_captured(self, z)
+        return result
+
+    def captured(self) -> "Activation":
+        """A copy that goes on computing what `fn` computes now, whatever `fn` reads."""
+        if self.in_network:
+            return self
+        snapshot = Snapshot(_as_it_stands, evolve(self, snapshot=None))
+        return evolve(self, snapshot=snapshot)
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -84,16 +98,20 @@ class Activation(Node):
             if key not in keywords:
                 raise unknown(f"parameter of {self.name}", key, keywords)
             given[key] = _as_parameter(f"{key} of {self.name}", value, keywords[key].default)
-        return evolve(self, given=Keywords(**given))
+        return evolve(self, given=Keywords(**given), snapshot=None, in_network=False)
 
     def with_own_keywords(self, fn: Function) -> Function:
         """`fn` with those of this activation's parameters that it accepts filled in."""
+        if not self._is_current():
+            raise _changed(self)
         accepted = inspect.signature(fn).parameters
         takes_all = any(p.kind is p.VAR_KEYWORD for p in accepted.values())
         keywords = {k: v for k, v in self.parameters.items() if takes_all or k in accepted}
         return lambda *arguments: fn(*arguments, **keywords)
 
     def declared_kinks(self) -> tuple[float, ...]:
+        if isinstance(self.kinks, _Constant):
+            return self.kinks()
         return _as_kinks(self.with_own_keywords(self.kinks)())
 
     def require_traceable(self) -> None:
@@ -111,6 +129,9 @@ class Activation(Node):
                 f"The activation {self.label} is not pointwise: it maps shape {z.shape} to {shape}."
             )
 
+    def _is_current(self) -> bool:
+        return self.snapshot is None or self.snapshot.is_current()
+
     def _keywords(self) -> dict[str, inspect.Parameter]:
         _, *rest = inspect.signature(self.fn).parameters.values()
         return {p.name: p for p in rest if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
@@ -123,20 +144,44 @@ class _Constant(tuple[float, ...]):
         return tuple(self)
 
 
-def _captured_numbers(fn: Function) -> str:
-    """The globals and closure variables that a plain function reads, where they are numbers."""
-    if not inspect.isfunction(fn):
-        return ""
-    written = {step.argval for step in dis.get_instructions(fn) if step.opname.startswith("STORE")}
-    outside = inspect.getclosurevars(fn)
-    numbers = {
-        name: np.asarray(value).tolist()
-        for name, value in {**outside.globals, **outside.nonlocals}.items()
-        if isinstance(value, int | float | np.number | np.ndarray | jax.Array)
-        and name not in written
-        and not is_traced(value)
-    }
-    return repr(sorted(numbers.items()))
+def with_activations_captured(root: T) -> T:
+    """A network's layers, with every activation held to what it computes now."""
+    if all(activation.in_network for activation in descendants(root, Activation)):
+        return root
+
+    @functools.cache
+    def captured(part: Activation) -> Activation:
+        return evolve(part.captured(), in_network=True)
+
+    result: T = jax.tree.map(
+        lambda part: captured(part) if isinstance(part, Activation) else part,
+        root,
+        is_leaf=lambda part: isinstance(part, Activation),
+    )
+    return result
+
+
+def _as_it_stands(activation: Activation, z: jax.Array) -> jax.Array:
+    return jax.numpy.asarray(activation.fn(z, **vars(activation.given)), z.dtype)
+
+
+# Compiled, so that the function is compared with its snapshot once for each shape, not each call.
+@jax.jit(inline=True)
+def _as_captured(activation: Activation, z: jax.Array) -> jax.Array:
+    if activation._is_current():
+        trace = trace_anew(_as_it_stands, activation, z)
+        return jax.numpy.asarray(jaxpr_as_fun(trace)(*jax.tree.leaves(activation), z)[0])
+    if activation.snapshot is None or not activation.snapshot.can_replay(activation):
+        raise _changed(activation)
+    return activation.snapshot(activation, z)
+
+
+def _changed(activation: Activation) -> InducedError:
+    return InducedError(
+        f"The activation {activation.name} no longer computes what it did when the network was "
+        "built: something that it reads has changed, or differs in this process. Build the "
+        "network again, or make what changes a parameter of the function."
+    )
 
 
 def labelled(name: str, parameters: dict[str, Any]) -> str:

@@ -9,6 +9,7 @@ import numpyro
 
 from induced.core.checks import real_number
 from induced.core.errors import InducedError
+from induced.model.activation import with_activations_captured
 from induced.model.inputs import as_inputs, require_rows
 from induced.model.layers import Layer
 from induced.model.node import Keywords, Node, is_traced
@@ -35,6 +36,9 @@ class Network(Node):
     root: Layer
     builder: Builder | None = None
     given: Keywords = Keywords()
+
+    def __post_init__(self) -> None:
+        vars(self)["root"] = with_activations_captured(self.root)
 
     @property
     def architecture(self) -> str:

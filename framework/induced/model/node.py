@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 N = TypeVar("N", bound="Node")
+_OUR_PACKAGES = ("induced", "induced_plugins", "builtins")
 
 
 def _is_static(value: object) -> bool:
@@ -77,3 +78,18 @@ def descendants(tree: Any, kind: type[N] | tuple[type[N], ...]) -> Iterator[N]:
 
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def foreign_classes(tree: Any) -> set[type]:
+    """The classes of the Nodes in a tree, bases included, that did not come with induced.
+
+    Ours compute from their fields and arguments alone. Others may read anything.
+    """
+    found: set[type] = set()
+    waiting: list[Any] = [jax.tree.structure(tree)]
+    while waiting:
+        structure = waiting.pop()
+        waiting += structure.children()
+        if data := structure.node_data():
+            found.update(data[0].__mro__ if issubclass(data[0], Node) else ())
+    return {cls for cls in found if cls.__module__.partition(".")[0] not in _OUR_PACKAGES}

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,11 +10,14 @@ import numpy as np
 from induced.core import limits
 from induced.core.checks import whole_number
 from induced.core.errors import InducedError
+from induced.core.tracing import digest
 from induced.model.kernel import Kernel
 from induced.model.layers import Layer, Serial, Tap
-from induced.model.node import descendants, is_traced
+from induced.model.node import descendants, foreign_classes, is_traced
 from induced.model.passes import current_pass
 from induced.model.path import SitePath
+
+_GIVEN_A_NAME = {"__call__", "kernel", "affine", "weights", "bias", "noise"}
 
 
 class Repeat(Layer):
@@ -47,25 +49,28 @@ class Repeat(Layer):
             bare = k.replace(layer=0, history=None)
             return jax.tree.structure(bare), [leaf.shape for leaf in jax.tree.leaves(bare)]
 
-        may_scan = is_traced(k)
-        for i in range(self.times):
+        i = 0
+        while i < self.times:
             before, k = k, self.iteration(i).kernel(str(SitePath(k.layer)), k)
-            if may_scan and self.times - i > 2 and form(k) == form(before):
-                taps = k.layer - before.layer
-                if may_scan := self._kernel_ignores_name(k, i + 1, taps):
-                    return self._scan_kernel(k, i + 1, taps)
+            i, taps = i + 1, k.layer - before.layer
+            if is_traced(before) and self.times - i > 1 and form(k) == form(before):
+                alike = self._kernels_alike(k, i, taps)
+                if alike > 1:
+                    k, i = self._scan_kernel(k, range(i, i + alike), taps), i + alike
         return k
 
-    def _kernel_ignores_name(self, k: Kernel, first: int, taps: int) -> bool:
+    def _kernels_alike(self, k: Kernel, first: int, taps: int) -> int:
+        if not self.may_read_name():
+            return self.times - first
         body = self.iteration(first)
 
-        def step(later: int) -> Any:
-            layer = k.layer + later * taps
-            return body.kernel(str(SitePath(layer)), k.replace(layer=layer, history=None))
+        def computation(later: int) -> str:
+            start = k.replace(layer=k.layer + later * taps, history=None)
+            return digest(jax.make_jaxpr(lambda: body.kernel(str(SitePath(start.layer)), start))())
 
-        return iterations_agree(step, self.times - first)
+        return count_alike(computation, self.times - first)
 
-    def _scan_kernel(self, k: Kernel, first: int, taps: int) -> Kernel:
+    def _scan_kernel(self, k: Kernel, rounds: range, taps: int) -> Kernel:
         start = k.replace(history=None if k.history is None else ())
 
         def step(carry: Kernel, i: Any) -> tuple[Kernel, Any]:
@@ -73,9 +78,13 @@ class Repeat(Layer):
             seen = jax.numpy.concatenate(after.history) if after.history else None
             return after.replace(layer=start.layer, history=start.history), seen
 
-        end, seen = jax.lax.scan(step, start, np.arange(first, self.times))
+        end, seen = jax.lax.scan(step, start, np.array(rounds))
         history = k.history if seen is None else (*(k.history or ()), jax.numpy.concatenate(seen))
-        return end.replace(layer=k.layer + taps * (self.times - first), history=history)
+        return end.replace(layer=k.layer + taps * len(rounds), history=history)
+
+    def may_read_name(self) -> bool:
+        """Whether a name reaches code that could act on it, so that iterations may differ."""
+        return any(_GIVEN_A_NAME & vars(cls).keys() for cls in foreign_classes(self.body))
 
     def varying(self) -> list[bool]:
         """For each leaf of the body, whether its first axis runs over the iterations."""
@@ -104,20 +113,10 @@ class Repeat(Layer):
         return path if any(descendants(self.body, Tap)) else path.child(i + 1)
 
 
-def iterations_agree(step: Callable[[int], Any], count: int) -> bool:
-    """Whether the first, second and last of `count` steps trace to one computation.
-
-    A scan runs the first for all, which is wrong for a layer that reads its depth from its name.
-    """
-
-    def is_same(a: Any, b: Any) -> bool:
-        return a is b or (not is_traced((a, b)) and np.array_equal(a, b))
-
-    first, *others = (jax.make_jaxpr(partial(step, i))() for i in sorted({0, 1, count - 1}))
-    return all(
-        str(other) == str(first) and all(map(is_same, other.consts, first.consts))
-        for other in others
-    )
+def count_alike(computation: Callable[[int], object], count: int) -> int:
+    """How many of `count` iterations in a row compute what the first does, which a scan runs."""
+    first = computation(0)
+    return next((i for i in range(1, count) if computation(i) != first), count)
 
 
 def _nesting(tree: Any) -> list[int]:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from induced.core import limits
@@ -13,6 +13,7 @@ from induced.model.layers import Layer
 from induced.model.network import Network
 from induced.model.node import Keywords, evolve, is_traced
 from induced.model.prior import Prior, PriorFamily
+from induced.model.snapshot import Snapshot
 from induced.registry.loading import catalogue
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,14 +30,17 @@ COMMON_DEFAULTS = {"outputs": 1, "cw": 1.0, "cb": 0.0}
 
 def activation(name: Any, /, **parameters: Any) -> Activation:
     """A registered name, an `Activation` or a plain JAX function, with its parameters set."""
+    resolved = _resolved(name, parameters).captured()
+    resolved.require_traceable()
+    return resolved
+
+
+def _resolved(name: Any, parameters: dict[str, Any]) -> Activation:
     found = catalogue().find("activation", name) if isinstance(name, str) else name
     resolved = found if isinstance(found, Activation) else Activation(found)
     if isinstance(name, str):
         resolved = evolve(resolved, name=name)
-    if parameters:
-        resolved = resolved.with_parameters(**parameters)
-    resolved.require_traceable()
-    return resolved
+    return resolved.with_parameters(**parameters) if parameters else resolved
 
 
 def prior(name: Any, /, **options: Any) -> PriorFamily:
@@ -92,6 +96,8 @@ class Architecture:
 
     name: str
     make: Callable[..., Layer]
+    # Of the activation, which `Network.replace` keeps as it was when the network was first built.
+    snapshot: Snapshot | None = field(default=None, compare=False, repr=False)
 
     def __call__(self, given: dict[str, Any], changes: dict[str, Any]) -> Network:
         stale = self._displaced(changes) | {
@@ -105,6 +111,10 @@ class Architecture:
             if value is not None or key not in (*SIZES, *STANDARD_DEVIATIONS, "cw", "cb")
         }
         arguments = self._arguments(given)
+        snapshot = None if "activation" in changes else self.snapshot
+        if "activation" in arguments:
+            arguments["activation"] = _for_network(arguments["activation"], snapshot)
+            snapshot = arguments["activation"].snapshot
         _require_options(self.name, defaults, arguments)
         try:
             root = self.make(**arguments)
@@ -113,7 +123,7 @@ class Architecture:
             raise WrongLength(spelt.get(error.name, error.name), *error.args[1:]) from None
         if not isinstance(root, Layer):
             raise InducedError(f"The architecture {self.name} returned {root!r}, not a Layer.")
-        return Network(root, self, Keywords(**given))
+        return Network(root, replace(self, snapshot=snapshot), Keywords(**given))
 
     def complete(self, given: dict[str, Any]) -> dict[str, Any]:
         defaults = _keywords(self.make)
@@ -138,14 +148,18 @@ class Architecture:
                     raise InducedError(f"Give {variance} or {std}, not both.")
                 value = arguments.pop(std)
                 arguments[variance] = [v**2 for v in value] if is_sequence(value) else value**2
-        if "activation" in arguments:
-            arguments["activation"] = activation(arguments["activation"])
         if "prior" in arguments:
             family = prior(arguments["prior"] or catalogue().find("default", "prior"))
             arguments["prior"] = evolve(family, divides_by_fan_in="weight_std" not in given)
         elif "weight_std" in given:
             raise InducedError(f"{self.name} takes no prior, so weight_std cannot reach it.")
         return arguments
+
+
+def _for_network(name: Any, earlier: Snapshot | None) -> Activation:
+    if earlier is None or not earlier.taken:
+        return evolve(activation(name), in_network=True)
+    return evolve(_resolved(name, {}), snapshot=earlier, in_network=True)
 
 
 _REQUIRED = inspect.Parameter.empty

@@ -68,6 +68,10 @@ class RandomNumbers(NamedTuple):
 class Blank(RandomNumbers):
     """For tracing that wants only shapes, which is far quicker without the generator."""
 
+    def jax_key(self) -> jax.Array:
+        key: jax.Array = jax.random.wrap_key_data(self.key, impl="threefry2x32")
+        return key
+
     def normal(self, shape: tuple[int, ...], dtype: Any) -> jax.Array:
         return lax.full(shape, 0, dtype)
 

@@ -12,8 +12,10 @@ import numpy as np
 from induced.core import limits
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
+from induced.core.tracing import digest
 from induced.gaussian.evaluate import ON_ONE_CORE
 from induced.model.layers import Layer
+from induced.model.node import foreign_classes
 from induced.model.path import ROOT
 from induced.model.precision import in_dtype
 from induced.sampling.cost import Tally
@@ -58,6 +60,7 @@ class Plan(NamedTuple):
     tally: Tally
     taps: tuple[str, ...]
     shapes: dict[Key, jax.ShapeDtypeStruct]  # of one draw
+    computation: str  # a digest, where a layer of the user's own may read what changes
 
 
 class Sampler:
@@ -91,7 +94,9 @@ class Sampler:
         with jax.enable_x64(self.request.dtype == "float64"):
             if device not in self._placed:
                 self._placed[device] = jax.device_put((self._leaves, seed_words(self.seed)), device)
-            compiled = _compiled(self._structure, self.request, batch, self.plan.group)
+            compiled = _compiled(
+                self._structure, self.request, batch, self.plan.group, self.plan.computation
+            )
             parts = []
             for first in range(aligned, stop, batch):
                 place = np.array([chain, first, 0], np.int32)
@@ -106,7 +111,9 @@ def plan_of(root: Layer, x: Array, request: Request) -> Plan:
     leaves, structure = jax.tree.flatten(in_dtype(root, x, request.dtype))
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
     with jax.enable_x64(request.dtype == "float64"):
-        return _plan(structure, shapes, request)
+        if foreign_classes(root):
+            return _plan(structure, shapes, request, with_digest=True)
+        return _cached_plan(structure, shapes, request)
 
 
 def _one_draw(
@@ -156,8 +163,9 @@ def _by_site(output: _Output, pick: Callable[[Any, int], Any]) -> dict[Key, Any]
     return output.plain | {key: values for _, key, values in sites}
 
 
-@functools.lru_cache(maxsize=128)
-def _plan(structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...], request: Request) -> Plan:
+def _plan(
+    structure: Any, shapes: tuple[Any, ...], request: Request, with_digest: bool = False
+) -> Plan:
     tally = Tally()
 
     def trace(leaves: list[jax.Array], source: RandomNumbers) -> _Output:
@@ -167,7 +175,7 @@ def _plan(structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...], request: Req
         return output
 
     source = Blank(np.zeros(2, np.uint32), np.int32(0))  # type: ignore[arg-type]
-    output = jax.eval_shape(trace, list(shapes), source)
+    traced, output = jax.make_jaxpr(trace, return_shape=True)(list(shapes), source)
     batch = _power_of_two(_BATCH_COST / (tally.cost + 1))
     group = min(batch, _power_of_two(_GROUP_ENTRIES / tally.largest))
     return Plan(
@@ -176,7 +184,11 @@ def _plan(structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...], request: Req
         tally=tally,
         taps=output.records[-1].sites,
         shapes=_by_site(output, lambda s, _: jax.ShapeDtypeStruct(s.shape[1:], s.dtype)),
+        computation=digest(traced) if with_digest else "",
     )
+
+
+_cached_plan = functools.lru_cache(maxsize=128)(_plan)
 
 
 def _power_of_two(at_most: float) -> int:
@@ -184,7 +196,11 @@ def _power_of_two(at_most: float) -> int:
 
 
 @functools.lru_cache(maxsize=128)
-def _compiled(structure: Any, request: Request, batch: int, group: int) -> Callable[..., _Output]:
+def _compiled(
+    structure: Any, request: Request, batch: int, group: int, computation: str
+) -> Callable[..., _Output]:
+    """`computation` only keys the cache."""
+
     def draw_batch(leaves: list[jax.Array], seed: jax.Array, place: jax.Array) -> _Output:
         root, x = jax.tree.unflatten(structure, leaves)
         chain, first, first_site = place

@@ -6,36 +6,70 @@ import jax
 import numpy as np
 from jax import lax
 
+from induced.core.tracing import digest
+from induced.model.layers import Layer
 from induced.model.path import SitePath
-from induced.model.repeat import Repeat, iterations_agree
+from induced.model.repeat import Repeat, count_alike
 from induced.sampling.random import Blank, Stream
-from induced.sampling.records import Record, Recorder
+from induced.sampling.records import Record
 
 if TYPE_CHECKING:
     from induced.sampling.draw import DrawPass
 
 
+_REMEMBERED = 256
+_alike: dict[Any, int] = {}
+
+
 def draw_repeat(run: "DrawPass", repeat: Repeat, path: SitePath, s: jax.Array) -> jax.Array:
-    for i in range(repeat.times):
-        if repeat.times - i > 1 and _can_scan(run, repeat, path, i, s):
-            return _scan(run, repeat, path, range(i, repeat.times), s)
-        s = repeat.iteration(i)(str(repeat.place(path, i, run.layer)), s)
+    i = 0
+    while i < repeat.times:
+        count = _scannable(run, repeat, path, i, s) if repeat.times - i > 1 else 1
+        if count > 1:
+            s = _scan(run, repeat, path, range(i, i + count), s)
+        else:
+            s = repeat.iteration(i)(str(repeat.place(path, i, run.layer)), s)
+        i += count
     return s
 
 
-def _can_scan(run: "DrawPass", repeat: Repeat, path: SitePath, first: int, s: jax.Array) -> bool:
-    body, taps, keeps_shape = repeat.iteration(first), 0, True
+def _scannable(run: "DrawPass", repeat: Repeat, path: SitePath, first: int, s: jax.Array) -> int:
+    """How many iterations from `first` on are alike, and keep the shape of the signal."""
+    body, left = repeat.iteration(first), repeat.times - first
+    start = repeat.place(path, first, run.layer)
 
-    def rehearse(later: int) -> jax.Array:
-        nonlocal taps, keeps_shape
-        branch = run.branch(Stream(Blank(*run.stream.start)))
-        branch.layer, branch.recorder, branch.probe = run.layer + later * taps, Recorder(), None
-        result = branch.run(body, str(repeat.place(path, first + later, branch.layer)), s)
-        taps = taps if later else branch.layer - run.layer
-        keeps_shape &= (result.shape, result.dtype) == (s.shape, s.dtype)
-        return result
+    def rehearse(at: SitePath, layer: int) -> tuple[Any, "DrawPass"]:
+        branch = run.branch(run.stream)
+        branch.layer, branch.may_collapse, branch.probe = layer, False, None
+        branch.recorder.watch = None
 
-    return iterations_agree(rehearse, repeat.times - first) and keeps_shape
+        def draw(body: Layer, s: jax.Array, numbers: Blank) -> jax.Array:
+            branch.stream, branch.taps = Stream(numbers), jax.numpy.zeros((), np.int32)
+            return branch.run(body, str(at), s)
+
+        return jax.make_jaxpr(draw)(body, s, Blank(*run.stream.start)), branch
+
+    def computation(later: int) -> tuple[Any, ...]:
+        layer = run.layer + later * taps
+        at = repeat.place(path, first + later, layer)
+        trace, branch = rehearse(at, layer) if later else (first_trace, first_branch)
+        kept = [site for record in branch.recorder.records for site in record.sites]
+        names = tuple(SitePath.of(site).moved(at, start) for site in kept)
+        return digest(trace), branch.layer - layer, names
+
+    first_trace, first_branch = rehearse(start, run.layer)
+    taps, [result] = first_branch.layer - run.layer, first_trace.out_avals
+    if (result.shape, result.dtype) != (s.shape, s.dtype):
+        return 1
+    if not repeat.may_read_name():
+        return left
+    # Tracing every iteration takes time, and each use of a network would ask again.
+    key = jax.tree.structure(body), start, run.layer, left, computation(0)
+    if (count := _alike.get(key)) is None:
+        if len(_alike) >= _REMEMBERED:
+            _alike.clear()
+        count = _alike[key] = count_alike(computation, left)
+    return count
 
 
 def _scan(run: "DrawPass", repeat: Repeat, path: SitePath, rounds: range, s: jax.Array) -> Any:
