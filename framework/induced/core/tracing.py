@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -22,30 +22,45 @@ def trace_anew(fn: Callable[..., Any], *arguments: Any) -> ClosedJaxpr:
 
 
 def digest(traced: ClosedJaxpr) -> str:
-    """Equal for two traces just if they have the same operations on the same constants."""
-    # Rules for derivatives and batching are printed with their addresses, which are new each time.
-    total = hashlib.sha256(re.sub(" at 0x[0-9a-fA-F]+", "", str(traced)).encode())
-    for value in _constants(traced):
-        if isinstance(value, jax.core.Tracer):
-            total.update(str(id(value)).encode())
-        else:
-            is_key = isinstance(value, jax.Array) and jax.numpy.issubdtype(
-                value.dtype, jax.dtypes.prng_key
-            )
-            with jax.core.eval_context():
-                total.update(np.asarray(jax.random.key_data(value) if is_key else value).tobytes())
-    return total.hexdigest()
+    """Equal for two traces, in any process, just if they do the same to the same constants.
+
+    The printed form will not do: it leaves constants out, and depends on what JAX has cached.
+    """
+    return hashlib.sha256(repr(_describe(traced)).encode()).hexdigest()
 
 
-def _constants(part: Any) -> Iterator[Any]:
-    """The values that the printed form of a trace leaves out or rounds."""
+def _describe(part: Any) -> Any:
     if isinstance(part, tuple | list):
-        for item in part:
-            yield from _constants(item)
-    elif isinstance(part, Literal):
-        yield part.val
-    elif isinstance(part, Jaxpr | ClosedJaxpr):
-        yield from getattr(part, "consts", ())
-        body = getattr(part, "jaxpr", part)
-        yield from _constants([[*step.invars, *step.params.values()] for step in body.eqns])
-        yield from _constants(body.outvars)
+        return [_describe(item) for item in part]
+    if isinstance(part, Jaxpr | ClosedJaxpr):
+        return _describe(getattr(part, "consts", ())), _describe_steps(getattr(part, "jaxpr", part))
+    if isinstance(part, jax.core.Tracer):
+        return id(part)
+    if isinstance(part, jax.Array) and jax.numpy.issubdtype(part.dtype, jax.dtypes.prng_key):
+        with jax.core.eval_context():
+            part = jax.random.key_data(part)
+    if isinstance(part, jax.Array | np.ndarray):
+        return hashlib.sha256(np.asarray(part).tobytes()).digest()
+    # What is left names itself, but for rules and callbacks, which are new objects each time.
+    if callable(part) or hasattr(part, "call_wrapped"):
+        return getattr(part, "__name__", None)
+    return re.sub(" at 0x[0-9a-fA-F]+", "", repr(part))
+
+
+def _describe_steps(jaxpr: Jaxpr) -> list[Any]:
+    numbers: dict[Any, int] = {}
+
+    def values(variables: Any) -> list[Any]:
+        return [
+            (
+                _describe(v.val) if isinstance(v, Literal) else numbers.setdefault(v, len(numbers)),
+                str(v.aval),
+            )
+            for v in variables
+        ]
+
+    steps: list[Any] = [values([*jaxpr.constvars, *jaxpr.invars])]
+    for step in jaxpr.eqns:
+        settings = {key: _describe(value) for key, value in sorted(step.params.items())}
+        steps.append((step.primitive.name, settings, values([*step.invars, *step.outvars])))
+    return [*steps, values(jaxpr.outvars)]

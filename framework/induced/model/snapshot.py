@@ -3,7 +3,7 @@
 import contextlib
 import math
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -85,7 +85,7 @@ class Snapshot:
                 return jax.ShapeDtypeStruct(leaf.shape, dtype) if is_float else leaf
 
             try:
-                with jax.enable_x64(dtype == "float64"):
+                with _computing_in(dtype):
                     parameters = jax.tree.map(abstract, self._parameters)
                     trace = trace_anew(self._fn, parameters, jax.ShapeDtypeStruct(shape, dtype))
             except Exception:  # whoever calls the function meets the error in its own context
@@ -100,9 +100,16 @@ class Snapshot:
         parameters = jax.tree.map(lambda leaf: np.full(np.shape(leaf), 0.7), self._parameters)
         results = []
         for dtype in _SHAPES:
-            with jax.enable_x64(dtype == "float64"), jax.core.eval_context():
+            with _computing_in(dtype), jax.core.eval_context():
                 results.append(np.asarray(self(parameters, jnp.asarray(z, dtype))))
         return np.allclose(results[0], results[1], rtol=1e-4, atol=1e-6, equal_nan=True)
+
+
+@contextlib.contextmanager
+def _computing_in(dtype: str) -> Iterator[None]:
+    """The settings that show in a trace, whatever the caller's are."""
+    with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):
+        yield
 
 
 def _form(parameters: Any) -> list[tuple[Any, ...]]:
@@ -118,7 +125,7 @@ def _digest(traces: Traces) -> str:
             def total(*arguments: Any, trace: ClosedJaxpr = trace) -> Any:
                 return jaxpr_as_fun(trace)(*arguments)[0].sum()
 
-            with jax.enable_x64(dtype == "float64"), contextlib.suppress(Exception):
+            with _computing_in(dtype), contextlib.suppress(Exception):
                 slope = jax.grad(total, argnums=len(trace.in_avals) - 1)
                 parts.append(digest(jax.make_jaxpr(slope)(*trace.in_avals)))
     return "".join(parts)
