@@ -51,12 +51,12 @@ class Repeat(Layer):
 
         i = 0
         while i < self.times:
-            before, k = k, self.iteration(i).kernel(str(SitePath(k.layer)), k)
-            i, taps = i + 1, k.layer - before.layer
-            if is_traced(before) and self.times - i > 1 and form(k) == form(before):
-                alike = self._kernels_alike(k, i, taps)
-                if alike > 1:
-                    k, i = self._scan_kernel(k, range(i, i + alike), taps), i + alike
+            # If a scan can start here, this step goes unused and is never compiled.
+            after = self.iteration(i).kernel(str(SitePath(k.layer)), k)
+            taps, may_scan = after.layer - k.layer, is_traced(k) and form(after) == form(k)
+            alike = self._kernels_alike(k, i, taps) if may_scan else 1
+            k = self._scan_kernel(k, range(i, i + alike), taps) if alike > 1 else after
+            i += alike
         return k
 
     def _kernels_alike(self, k: Kernel, first: int, taps: int) -> int:
