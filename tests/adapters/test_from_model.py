@@ -6,6 +6,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro import handlers
 from numpyro.contrib.control_flow import scan
+from numpyro.distributions.transforms import AffineTransform, ExpTransform
 
 import induced
 from helpers import assert_mean, draws_of
@@ -72,3 +73,55 @@ def test_a_model_with_no_output(x):
         induced.sample(induced.from_model(lambda x: None), x)
     with pytest.raises(InducedError, match="one row for each input"):
         induced.sample(induced.from_model(lambda x: jax.numpy.zeros(7)), x)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "expected"),
+    [
+        (lambda z: dist.StudentT(1, z), lambda z: z),
+        (lambda z: dist.HalfCauchy(jnp.exp(z)), np.exp),
+        (lambda z: dist.TruncatedCauchy(z, 1, low=z), lambda z: z + 1),
+        (lambda z: dist.LogNormal(z, 1), lambda z: np.exp(z + 0.5)),
+        (lambda z: dist.TransformedDistribution(dist.Normal(z), ExpTransform()), np.exp),
+        (
+            lambda z: dist.TransformedDistribution(dist.Exponential(), AffineTransform(z, 2)),
+            lambda z: z + 2,
+        ),
+    ],
+    ids=["t", "half cauchy", "truncated", "log-normal", "exp", "affine"],
+)
+def test_f_is_the_centre_of_the_likelihood(x, likelihood, expected):
+    def model(x, y=None):
+        numpyro.sample("y", likelihood(x[:, 0]), obs=y)
+
+    f = draws_of(induced.from_model(model), x, 1)
+    np.testing.assert_allclose(f.ravel(), expected(x[:, 0]), rtol=1e-5)
+
+
+def test_a_likelihood_with_no_centre(x):
+    class Unknown(dist.Distribution):
+        support = dist.constraints.real
+
+        def sample(self, key, sample_shape=()):
+            return jax.random.normal(key, self.shape(sample_shape))
+
+    def model(x, y=None):
+        numpyro.sample("y", Unknown((len(x),)), obs=y)
+
+    with pytest.raises(InducedError, match="neither the mean nor the median of its Unknown"):
+        induced.sample(induced.from_model(model), x)
+
+
+def test_a_plate_that_subsamples_is_drawn_whole(x):
+    def model(x, y=None):
+        w = numpyro.sample("w", dist.Normal().expand((5,)).to_event())
+        with numpyro.plate("rows", len(x), subsample_size=2) as rows:
+            z = numpyro.deterministic("z", numpyro.subsample(x, event_dim=1) @ w)
+            numpyro.sample("y", dist.Normal(z), obs=None if y is None else y[rows])
+
+    net = induced.from_model(model)
+    run = induced.sample(net, x, draws=3, keep=["weights"])
+    expected = run["prior"]["w"].to_numpy() @ x.T
+    np.testing.assert_allclose(run["prior_predictive"]["f"][..., 0], expected, atol=1e-5)
+    assert run["prior_predictive"]["y"].shape == (1, 3, 4)
+    assert handlers.seed(net.model, 0)(x).shape == (2, 1)

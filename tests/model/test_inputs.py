@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +7,7 @@ import xarray as xr
 import induced
 from induced import InducedError, InducedWarning
 from induced.model.inputs import as_inputs, paired
+from induced.model.precision import merged_rows
 from induced.montecarlo.predictive import make_problem
 
 NET = induced.network("mlp", depth=1)
@@ -38,3 +40,43 @@ def test_large_unsigned_integers_keep_their_sign(dtype):
     x = pd.DataFrame({"a": pd.array([2**63 + 2**12, 1], dtype), "b": np.int8([-1, 2])})
     assert as_inputs(x).values.tolist() == [[2**63 + 2**12, -1], [1, 2]]
     assert as_inputs(x[["a"]]).values.tolist() == [[2**63 + 2**12], [1]]
+
+
+@pytest.mark.parametrize(
+    "x",
+    [[[1.7e9], [1.7e9 + 30]], [[1700000000], [1700000030]], [[1.7e9, 0], [5, 5], [1.7e9, 1]]],
+    ids=["floats", "integers", "beside a large column"],
+)
+def test_rows_that_float32_merges(x):
+    for use in (lambda: induced.sample(NET, x, draws=1), lambda: NET.init(0, x)):
+        with pytest.warns(InducedWarning, match=f"Rows 0 and {len(x) - 1} of x .* float32"):
+            use()
+    f = induced.sample(NET, x, draws=1, dtype="float64")["prior_predictive"]["f"].squeeze()
+    assert f[0] != f[-1]
+
+
+def test_rows_that_are_meant_to_be_equal_or_can_be_told_apart():
+    angles = np.array([0, 0, 2 * np.pi, 1, 1 + 1e-6])
+    assert merged_rows(np.c_[np.cos(angles), np.sin(angles)], "float32") is None
+    assert merged_rows(np.random.default_rng(0).integers(0, 3, (5000, 4)), "float32") is None
+    assert "float64" in merged_rows(np.array([[2**60], [2**60 + 1]]), "float64")
+
+
+def test_a_kernel_on_rows_whose_squares_underflow():
+    net, x = induced.network("mlp", depth=2, activation="perceptron"), np.array([[1, 0], [1, 1]])
+    assert induced.kernel(net, 1e-149 * x)[0, 1] == pytest.approx(3 / 8)
+    with pytest.warns(InducedWarning, match="square underflows"):
+        induced.kernel(net, 1e-200 * x)
+
+
+def test_every_product_of_matrices_is_in_full_precision():
+    own = induced.from_model(lambda x: x @ x.T)
+    law = lambda z: induced.transition(NET, 0, z)  # noqa: E731
+    for use in (
+        lambda z: own.apply({}, z),
+        lambda z: law(z).covariance,
+        lambda z: law(z).cf(z[:, :1]),
+    ):
+        text = jax.jit(use).lower(np.ones((2, 3))).as_text()
+        products = [line for line in text.splitlines() if "dot_general" in line]
+        assert products and all("HIGHEST" in line for line in products)

@@ -13,6 +13,7 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
+from induced.adapters.likelihood import centre
 from induced.core.arrays import Array
 from induced.core.errors import InducedError, warn
 from induced.model.layers import Layer
@@ -27,8 +28,9 @@ _NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 def from_model(model: Callable[..., Any]) -> Network:
     """Wrap `model(x)` or `model(x, y=None)`.
 
-    f is what it returns, else its site "f", else the mean of its last observed site. Observed
-    sites are drawn into "prior_predictive", and deterministic sites that depend on x are layers.
+    f is what it returns, else its site "f", else the mean of its last observed site (the median,
+    where there is no mean). Observed sites are drawn into "prior_predictive", and deterministic
+    sites that depend on x are layers. Plates are drawn whole, whatever their `subsample_size`.
     """
     if not callable(model):
         raise InducedError(f"from_model takes a function model(x, y=None), got {model!r}.")
@@ -100,10 +102,11 @@ class UserModel(Layer):
         run, x = current_pass(), self.fixed() if self.fixed else s
         if isinstance(run, ModelPass) and run.delta is not None:
             raise InducedError("delta cannot widen the sites of your own model. Leave it out.")
-        with _Sites(run, self._roles(x)) as sites:
+        # Under NumPyro's own handlers, the model stays as it was written.
+        plates = contextlib.nullcontext() if isinstance(run, ModelPass) else _WholePlates()
+        with _Sites(run, self._roles(x)) as sites, plates:
             f = self.model(x)
-        if f is None:
-            f = sites.f if sites.f is not None else _mean(sites.likelihood)
+        f = sites.output() if f is None else f
         if not isinstance(f, jax.Array | np.ndarray):
             raise InducedError(
                 f"The model returns a {type(f).__name__}. Return one array with a row for each "
@@ -112,7 +115,13 @@ class UserModel(Layer):
         return jnp.asarray(f)[:, None] if f.ndim == 1 else jnp.asarray(f)
 
     def _trace(self, x: Any, y: Any = None) -> dict[str, Any]:
-        with TRACING, handlers.block(), handlers.trace() as sites, handlers.seed(rng_seed=0):
+        with (
+            TRACING,
+            handlers.block(),
+            handlers.trace() as sites,
+            handlers.seed(rng_seed=0),
+            _WholePlates(),
+        ):
             self.model(x, y)
         return dict(sites)
 
@@ -160,6 +169,15 @@ class _Sites(Messenger):  # type: ignore[misc]
         super().__enter__()
         return self
 
+    def output(self) -> Any:
+        """f, for a model that returns nothing."""
+        if self.f is None and self.likelihood is None:
+            raise InducedError(
+                "The model returns nothing, and has no site 'f' or observed site. "
+                "Return its output."
+            )
+        return centre(self.likelihood) if self.f is None else self.f
+
     def process_message(self, msg: dict[str, Any]) -> None:
         name, run = msg.get("name", ""), self.run
         is_factor = isinstance(msg.get("fn"), dist.Unit)
@@ -188,15 +206,10 @@ class _Sites(Messenger):  # type: ignore[misc]
             self.run.sites.add(OUTPUT)
 
 
-def _mean(likelihood: Any) -> Any:
-    if likelihood is None:
-        raise InducedError(
-            "The model returns nothing, and has no site 'f' or observed site. Return its output."
-        )
-    base = likelihood
-    while isinstance(base, dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution):
-        base = base.base_dist
-    if isinstance(base, dist.CategoricalLogits | dist.CategoricalProbs):
-        return jnp.broadcast_to(base.probs, (*likelihood.shape(), base.probs.shape[-1]))
-    mean = base.loc if isinstance(base, dist.Cauchy) else base.mean
-    return jnp.broadcast_to(mean, likelihood.shape())
+class _WholePlates(Messenger):  # type: ignore[misc]
+    """Subsampling only speeds up inference. The prior is over every row, in its own order."""
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == "plate" and msg["value"] is None:
+            size = msg["args"][0]
+            msg.update(args=(size, None), value=jnp.arange(size))

@@ -3,7 +3,6 @@
 import gc
 import importlib
 import json
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -25,6 +24,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             outcome = command.run(arguments)
         except InducedError as error:
             print(f"induced: error: {error}", file=sys.stderr)
+            return 2
+        except MemoryError:
+            print("induced: error: Memory ran out. Use fewer rows or draws.", file=sys.stderr)
             return 2
         except KeyboardInterrupt:
             print(
@@ -50,15 +52,9 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 
 
 def _prepare(plugins: list[str]) -> None:
-    import jax
-    import platformdirs
-
+    from induced.cli.cache import keep_compiled_code
     from induced.registry.loading import load_file
 
-    # Compiled code is kept between runs. INDUCED_CACHE moves it, or if empty turns that off.
-    cache = os.environ.get("INDUCED_CACHE", platformdirs.user_cache_dir("induced"))
-    if cache and not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", cache)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    keep_compiled_code()
     for path in plugins:
         load_file(path)

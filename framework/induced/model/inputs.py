@@ -9,6 +9,8 @@ import pandas as pd
 from induced.core.arrays import Array
 from induced.core.errors import InducedError, warn
 
+_SMALLEST_ROW = 1e-150  # whose square is still a float once it is divided by the fan-in
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -22,8 +24,11 @@ class Inputs:
         return Inputs(self.values[rows], self.labels[rows], self.features, index)
 
 
-def as_inputs(x: Any, name: str = "x") -> Inputs:
-    """Check x: numeric, finite, not empty, and one input a row."""
+def as_inputs(x: Any, name: str = "x", squared: bool = True) -> Inputs:
+    """Check x: numeric, finite, not empty, and one input a row.
+
+    `squared` is for a caller that may square x, as every formula does.
+    """
     if isinstance(x, Inputs):
         return x
     labels = features = index = None
@@ -37,6 +42,8 @@ def as_inputs(x: Any, name: str = "x") -> Inputs:
     require_rows(values, name)
     inputs = Inputs(values, np.arange(len(values)) if labels is None else labels, features, index)
     _require_finite(inputs, name)
+    if squared and values.dtype == np.float64:
+        _warn_of_vanishing_squares(inputs, name)
     return inputs
 
 
@@ -130,6 +137,16 @@ def _require_finite(inputs: Inputs, name: str) -> None:
         f"column {column} (values that are not finite: {finite.size - finite.sum()}). "
         "Fill them in or drop those rows."
     )
+
+
+def _warn_of_vanishing_squares(inputs: Inputs, name: str) -> None:
+    others = tuple(range(1, inputs.values.ndim))
+    sizes = np.maximum(inputs.values.max(axis=others), -inputs.values.min(axis=others))
+    if len(small := np.flatnonzero((sizes > 0) & (sizes < _SMALLEST_ROW))):
+        warn(
+            f"Row {inputs.labels[small[0]]} of {name} is as small as {sizes[small[0]]:.3g}. Its "
+            f"square underflows float64, so formulas may take it for 0. Rescale {name}."
+        )
 
 
 def _storable(index: pd.Index) -> Array:

@@ -108,7 +108,7 @@ class Pass:
 
 def _require_room(site: str, shape: Shape) -> None:
     way_out = "Use a smaller width, or induced.sample, which does without the weights."
-    limits.require_memory(f"The parameter {site}", 4 * math.prod(shape), way_out)
+    limits.require_memory(f"The parameter {site}", 4 * math.prod(shape), way_out, on_device=True)
 
 
 class ModelPass(Pass):

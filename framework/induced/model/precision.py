@@ -10,6 +10,9 @@ from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.model.layers import Layer
 
+_ENTRIES_AT_ONCE = 2**20
+_ROUNDING = 1e-14
+
 
 def in_precision(values: Array, dtype: Any, keep_integers: bool = False) -> Array:
     """As floats of that dtype, or integers as wide. JAX's own cast wraps around in silence."""
@@ -26,6 +29,41 @@ def in_precision(values: Array, dtype: Any, keep_integers: bool = False) -> Arra
             "Rescale it, or compute in 64 bits: dtype='float64', or jax.enable_x64."
         )
     return values.astype(kind, copy=False)
+
+
+def merged_rows(x: Array, dtype: Any) -> str | None:
+    """Words for two different rows of x that floats of this dtype cannot tell apart, if any.
+
+    A row is summed with weights, so what lies below the last digit of its largest entry is lost.
+    """
+    if np.dtype(dtype).kind != "f" or len(x) < 2:
+        return None
+    rows = x.reshape(len(x), -1)
+    mixer = np.random.default_rng(0).integers(2**63, size=rows.shape[1]) | 1
+
+    def fingerprints(part: Array) -> Array:
+        part = part.astype(dtype).astype(float)
+        exponent = np.frexp(np.abs(part).max(axis=1, keepdims=True))[1]
+        digits = np.rint(np.ldexp(part, jnp.finfo(dtype).nmant + 1 - exponent)).astype(np.int64)
+        return np.asarray(digits @ mixer + exponent[:, 0])
+
+    parts = np.array_split(rows, min(len(rows), 1 + rows.size // _ENTRIES_AT_ONCE))
+    marks = np.concatenate([fingerprints(part) for part in parts])
+    order = np.argsort(marks, kind="stable")
+    alike = np.flatnonzero(np.diff(marks[order]) == 0)
+    first, second = rows[order[alike]], rows[order[alike + 1]]
+    gap = (np.maximum(first, second) - np.minimum(first, second)).max(axis=1, initial=0)
+    # Floats that differ by their own rounding, as sin(0) and sin(2 pi) do, are meant to be equal.
+    differ = gap > (_ROUNDING * np.abs(first).max(axis=1, initial=0) if x.dtype.kind == "f" else 0)
+    if not differ.any():
+        return None
+    at = alike[np.argmax(differ)]
+    wider = ", or compute in float64" if np.dtype(dtype) != np.float64 else ""
+    return (
+        f"Rows {order[at]} and {order[at + 1]} of x (counting from 0) differ by too little for "
+        f"{np.dtype(dtype)} to tell them apart, so they may get equal outputs. Subtract each "
+        f"column's mean and rescale it{wider}."
+    )
 
 
 def in_dtype(root: Layer, x: Array, dtype: str) -> tuple[Layer, Array]:

@@ -71,10 +71,11 @@ def _square_factor(a: jax.Array) -> jax.Array:
 
 def _precisely(fn: Callable[..., jax.Array], *arguments: Any) -> Any:
     """In float64 and as NumPy, unless traced: then in the precision of the caller."""
-    if is_traced(arguments):
-        return fn(*map(jnp.asarray, arguments))
-    with jax.enable_x64(True), jax.core.eval_context():
-        return np.asarray(fn(*map(jnp.asarray, arguments)))[()]
+    with jax.default_matmul_precision("highest"):
+        if is_traced(arguments):
+            return fn(*map(jnp.asarray, arguments))
+        with jax.enable_x64(True), jax.core.eval_context():
+            return np.asarray(fn(*map(jnp.asarray, arguments)))[()]
 
 
 class _Mixture(dist.Distribution):  # type: ignore[misc]
@@ -90,7 +91,8 @@ class _Mixture(dist.Distribution):  # type: ignore[misc]
     @property
     def covariance(self) -> Any:
         """Of one neuron, over the inputs."""
-        return (self.factors @ self.factors.mT).mean(axis=0)
+        with jax.default_matmul_precision("highest"):
+            return (self.factors @ self.factors.mT).mean(axis=0)
 
     @property
     def mean(self) -> Any:
@@ -105,7 +107,7 @@ class _Mixture(dist.Distribution):  # type: ignore[misc]
             which, noise = jax.random.split(key)
             chosen = factors[jax.random.randint(which, sample_shape, 0, len(factors))]
             normals = jax.random.normal(noise, (*sample_shape, *self.event_shape), factors.dtype)
-            return jnp.matmul(chosen, normals, precision="highest")
+            return chosen @ normals
 
         return _precisely(draw, self.factors, key)
 

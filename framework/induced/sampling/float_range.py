@@ -10,6 +10,7 @@ import numpy as np
 
 from induced.core import limits
 from induced.core.arrays import Array
+from induced.model.precision import merged_rows
 
 _PROBLEMS = {
     "overflow_layer": ("overflowed {} to inf or NaN", "Lower"),
@@ -39,13 +40,15 @@ def range_flags(z: jax.Array) -> dict[str, jax.Array]:
 
 
 def too_small(root: Any, x: Array, dtype: str) -> Iterator[str]:
-    """Words for what is flushed to 0 on the way in, where no layer could notice it."""
+    """Words for what is lost to 0 or to rounding on the way in, where no layer could notice."""
     tiny = float(np.finfo(dtype).tiny)
     way_out = "Rescale it" + (", or use dtype='float64'." if dtype == "float32" else ".")
     rows = x.reshape(len(x), -1)
     sizes = np.maximum(rows.max(axis=1), -rows.min(axis=1).astype(float))
     if count := np.count_nonzero((sizes > 0) & (sizes < _MARGIN * tiny)):
         yield f"In {count:,} of its rows, x underflows {dtype} and may count as 0. {way_out}"
+    elif not (root.takes_integers and x.dtype.kind in "iu") and (merged := merged_rows(x, dtype)):
+        yield merged
     for leaf in jax.tree.leaves(root):
         if jnp.issubdtype(jnp.result_type(leaf), np.floating):
             sizes = np.abs(np.asarray(leaf, float))

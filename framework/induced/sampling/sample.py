@@ -45,7 +45,7 @@ def sample(
     interrupted run. `client` is a `dask.distributed.Client`. `y` fills "observed_data",
     paired with x by label where both have labels.
     """
-    net, inputs = require_network(net), as_inputs(x)
+    net, inputs = require_network(net), as_inputs(x, squared=False)
     y = None if y is None else paired(inputs, y)
     draws = whole_number("draws", draws, most=limits.DRAWS)
     chains = whole_number("chains", chains, most=limits.CHAINS)

@@ -76,6 +76,7 @@ class Sampler:
             "One draw of this network on this x",
             self.working_memory,
             "Use fewer rows or a smaller width.",
+            on_device=True,
         )
 
     @property

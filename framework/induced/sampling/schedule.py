@@ -85,7 +85,8 @@ def local_workers(sampler: Sampler) -> Iterator[Workers]:
     devices = jax.local_devices()
     on_cpu = devices[0].platform == "cpu"
     wanted = max(len(devices), cores()) if on_cpu else 2 * len(devices)
-    threads = max(1, min(wanted, limits.memory() // (4 * sampler.working_memory)))
+    room = limits.memory(on_device=True) * (1 if on_cpu else len(devices))
+    threads = max(1, min(wanted, room // (4 * sampler.working_memory)))
     turns = itertools.cycle(devices)
     with one_blas_thread(), ExitStack() as stack:
         pool = ThreadPoolExecutor(threads)
