@@ -58,14 +58,16 @@ def make_problem(x: Any, y: Any, likelihood: str, seed: int) -> Problem:
     if likelihood == "gaussian":
         values = as_inputs(values.reshape(count, -1), "y").values.astype(float)
     else:
-        values, classes = _class_numbers(values, likelihood)
+        values, names = class_numbers(values, likelihood)
+        classes = len(names)
     if count < 2 or not np.ptp(values, axis=0).any():
         raise InducedError("y is the same in every row, so it gives no scale to aim at.")
     rows = np.sort(np.random.default_rng(seed).permutation(count)[:_ROWS])
     return Problem(inputs.take(rows), values[rows], likelihood, classes, values)
 
 
-def _class_numbers(values: Array, likelihood: str) -> tuple[Array, int]:
+def class_numbers(values: Array, likelihood: str) -> tuple[Array, Array]:
+    """Each row's place among the sorted classes, and those classes."""
     if values.size != len(values):
         raise InducedError(f"y has shape {values.shape}. Give one class a row, not one-hot rows.")
     numbers, names = pd.factorize(values.ravel(), sort=True)
@@ -77,7 +79,7 @@ def _class_numbers(values: Array, likelihood: str) -> tuple[Array, int]:
             f"y has {len(names)} different values, such as {names[-1]}, which are not the classes "
             f"of a {likelihood} likelihood. Choose another likelihood."
         )
-    return numbers, len(names)
+    return numbers, names
 
 
 def variation(f: Array) -> Array:

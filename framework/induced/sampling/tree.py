@@ -53,23 +53,28 @@ def build_tree(
         if variable_name(key) in group:
             raise InducedError(f"Two sites would both be named {variable_name(key)}. Rename one.")
         group[variable_name(key)] = (dims, array)
-    positions = [f"x_dim_{axis}" for axis in range(1, inputs.values.ndim - 1)]
     x = inputs.values.copy() if numbered else inputs.values  # a run must not share the caller's x
-    groups["constant_data"] = {"x": (("input", *positions, "feature"), x)}
+    groups["constant_data"] = x_variable(x)
     if y is not None:
         groups["observed_data"] = _observed(y, values, rows)
-    labels = {"input": inputs.labels, "feature": inputs.features}
-    datasets = {"/": xr.Dataset(attrs={RECIPE: json.dumps(recipe)})}
-    for name, variables in groups.items():
-        dataset = xr.Dataset(variables)
-        datasets[name] = dataset.assign_coords(
-            {
-                dim: np.arange(size) if labels.get(str(dim)) is None else labels[str(dim)]
-                for dim, size in dataset.sizes.items()
-                if numbered or dim not in ("chain", "draw")
-            }
-        )
-    return xr.DataTree.from_dict(datasets)
+    datasets = {name: labelled_group(own, inputs, numbered) for name, own in groups.items()}
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs={RECIPE: json.dumps(recipe)}), **datasets})
+
+
+def x_variable(x: Array) -> dict[str, Any]:
+    positions = [f"x_dim_{axis}" for axis in range(1, x.ndim - 1)]
+    return {"x": (("input", *positions, "feature"), x)}
+
+
+def labelled_group(variables: dict[str, Any], inputs: Inputs, numbered: bool = True) -> xr.Dataset:
+    dataset, labels = xr.Dataset(variables), {"input": inputs.labels, "feature": inputs.features}
+    return dataset.assign_coords(
+        {
+            dim: np.arange(size) if labels.get(str(dim)) is None else labels[str(dim)]
+            for dim, size in dataset.sizes.items()
+            if numbered or dim not in ("chain", "draw")
+        }
+    )
 
 
 def _observed(y: Any, values: Draws, rows: int) -> dict[str, Any]:
@@ -87,10 +92,7 @@ def _observed(y: Any, values: Draws, rows: int) -> dict[str, Any]:
 
 def make_recipe(net: Network, sampler: Sampler, draws: int, chains: int) -> dict[str, Any]:
     request = sampler.request
-    return {
-        "format": FORMAT,
-        "architecture": net.architecture,
-        "options": describe(net.options),
+    return network_recipe(net) | {
         "seed": sampler.seed,
         "method": "auto" if request.may_collapse else "weights",
         "dtype": request.dtype,
@@ -98,6 +100,15 @@ def make_recipe(net: Network, sampler: Sampler, draws: int, chains: int) -> dict
         "stream": STREAM,
         "draws": draws,
         "chains": chains,
+    }
+
+
+def network_recipe(net: Network) -> dict[str, Any]:
+    """The part of a recipe that every kind of run has."""
+    return {
+        "format": FORMAT,
+        "architecture": net.architecture,
+        "options": describe(net.options),
         "plugins": {p.name: p.version for p in catalogue().plugins if not p.failure},
         "versions": _versions(),
     }
