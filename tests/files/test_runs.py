@@ -94,3 +94,35 @@ def test_format_1_opens_whole(tmp_path, name):
     for group, variables in expected.items():
         assert {k: v.to_numpy().tolist() for k, v in run[group].variables.items()} == variables
     assert json.loads(run.attrs["recipe"])["format"] == 1
+
+
+def test_saving_over_a_run_keeps_other_files_and_the_loaded_run(tmp_path, x):
+    path = tmp_path / "run.zarr"
+    small_run(x, store=path)
+    induced.save(small_run(x, seed=1), path / "earlier.zarr")
+    (path / "plots").mkdir()
+    own = ["notes.txt", "plots/1.png", "prior_predictive/f/README"]
+    for name in own:
+        (path / name).write_text(name)
+    loaded = induced.load(path)
+    induced.save(loaded, path)
+    assert [(path / name).read_text() for name in own] == own
+    xr.testing.assert_identical(induced.load(path / "earlier.zarr"), small_run(x, seed=1))
+    for run in (loaded, induced.load(path)):
+        xr.testing.assert_identical(run, small_run(x))
+
+
+def test_a_run_saved_without_a_group_opens(tmp_path, x):
+    run = small_run(x).drop_nodes("prior_predictive")
+    induced.save(run, tmp_path / "run.zarr")
+    xr.testing.assert_identical(induced.load(tmp_path / "run.zarr"), run)
+
+
+def test_format_1_without_its_draws(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/files/format_1.zip", tmp_path)
+    for name in ("run.zarr", "store.zarr"):
+        shutil.rmtree(tmp_path / name / "prior_predictive")
+    with pytest.raises(InducedError, match="prior_predictive/f is gone"):
+        induced.load(tmp_path / "store.zarr")
+    with pytest.warns(induced.InducedWarning, match="holds no prior_predictive/f"):
+        induced.load(tmp_path / "run.zarr")

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 
+import dask
 import distributed
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +15,7 @@ import induced
 from helpers import draws_of
 from induced import InducedError
 from induced.registry.loading import load_file
+from induced.sampling.store import _Writer
 
 FILE_PLUGIN = """
 import induced
@@ -31,12 +33,19 @@ def induced_architectures():
 
 TWO_DEVICES = """
 import sys, jax, numpy as np, induced
-from induced.sampling.sampler import Sampler
+from induced.sampling import cluster
+from induced.sampling.sampler import Request, Sampler
 jax.config.update("jax_num_cpu_devices", 2)
 used, draw = set(), Sampler.draw
 Sampler.draw = lambda *arguments: used.add(arguments[-1]) or draw(*arguments)
-run = induced.sample(induced.network("mlp", depth=2), np.load(sys.argv[1]), draws=2001)
+net = induced.network("mlp", depth=2)
+run = induced.sample(net, np.load(sys.argv[1]), draws=2001)
 assert used == set(jax.devices()) and len(used) == 2
+used.clear()
+sampler = Sampler(net.root, np.load(sys.argv[1]), 0, Request())
+on_worker = cluster._draw_on_worker(cluster._pack(sampler), {}, (0, 3, 2001))[0]["output", "f"]
+assert used == set(jax.devices())
+np.testing.assert_array_equal(on_worker, run["prior_predictive"]["f"][0, 3:])
 np.save(sys.argv[1], run["prior_predictive"]["f"][0])
 """
 
@@ -90,3 +99,29 @@ def test_two_devices_give_the_same_draws(x, tmp_path):
     subprocess.run([sys.executable, "-c", TWO_DEVICES, tmp_path / "x.npy"], check=True)
     expected = draws_of(induced.network("mlp", depth=2), x, 2001)
     np.testing.assert_allclose(np.load(tmp_path / "x.npy"), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("lost", "message"), [("workers", "has had no worker"), ("scheduler", "cluster failed")]
+)
+def test_a_cluster_that_is_lost_ends_the_run(x, tmp_path, monkeypatch, lost, message):
+    monkeypatch.setattr("induced.sampling.cluster._WORKER_WAIT_SECONDS", 1)
+    monkeypatch.setattr("induced.sampling.store._FLUSH_SECONDS", 0)
+    net, path = induced.network("mlp", depth=1), tmp_path / "run.zarr"
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
+        distributed.LocalCluster(1, 1, processes=False, **options) as cluster,
+        distributed.Client(cluster, timeout=2) as client,
+    ):
+        add = _Writer.add
+
+        def add_and_lose(*arguments):
+            add(*arguments)
+            cluster.scale(0) if lost == "workers" else cluster.sync(cluster.scheduler.close)
+
+        monkeypatch.setattr(_Writer, "add", add_and_lose)
+        with pytest.raises(InducedError, match=message):
+            induced.sample(net, x, draws=10**8, store=path, client=client)
+    kept = induced.load(path, partial=True)["prior_predictive"]["f"][0]
+    np.testing.assert_array_equal(kept, draws_of(net, x, len(kept)))

@@ -1,6 +1,8 @@
 import errno
 import json
 import os
+import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -119,3 +121,65 @@ def test_another_run_is_refused_and_the_store_untouched(tmp_path, x, monkeypatch
         induced.sample(net, x, draws=20, store=path)
     assert contents(path) == before
     assert induced.load(path)["prior_predictive"].sizes["draw"] == 10
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[: len(data) // 2], lambda data: bytes(len(data))],
+    ids=["emptied", "cut", "zeroed"],
+)
+def test_a_broken_chunk_is_noticed_and_drawn_again(tmp_path, x, damage):
+    path = tmp_path / "run.zarr"
+    whole = induced.sample(NET, x, draws=50, chains=2, store=path).load()
+    lazy = induced.load(path)
+    for name in ("prior_predictive/f/0.0.0.0", "sample_stats_prior/overflow_layer/1.0"):
+        (path / name).write_bytes(damage((path / name).read_bytes()))
+    with pytest.raises(InducedError, match="0 of 50 draws"):
+        induced.load(path)
+    with pytest.raises(InducedError, match="f/0.0.0.0 is lost or cut short"):
+        lazy["prior_predictive"]["f"].to_numpy()
+    induced.sample(NET, x, draws=10, chains=2, store=path)
+    xr.testing.assert_identical(induced.load(path), whole)
+    xr.testing.assert_identical(lazy, whole)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("prior_predictive", None),
+        ("prior/layer2.z", None),
+        ("constant_data/input", None),
+        ("prior_predictive/f/.zarray", "{"),
+        ("prior_predictive/f/.zarray", "[]"),
+        (
+            "prior_predictive/f/.zarray",
+            '{"compressor": null, "filters": null, "shape": 1, "chunks": 1}',
+        ),
+        ("prior_predictive/f/.zattrs", ""),
+        ("constant_data/x/0.0", ""),
+    ],
+)
+def test_other_damage_is_named(tmp_path, x, name, content):
+    run = induced.sample(NET, x, draws=5, keep=["layers"], store=tmp_path / "store.zarr")
+    induced.save(run, tmp_path / "saved.zarr")
+    for path in (tmp_path / "saved.zarr", tmp_path / "store.zarr"):
+        shutil.rmtree(path / name) if content is None else (path / name).write_text(content)
+        with pytest.raises(InducedError, match="is damaged"):
+            induced.load(path)
+    with pytest.raises(InducedError, match="is damaged"):
+        induced.sample(NET, x, draws=9, keep=["layers"], store=path)
+
+
+def test_a_lazy_run_never_reads_from_a_folder_that_is_not_its_own(tmp_path, x, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second, third = (induced.sample(NET, x, draws=5, store="run.zarr") for _ in range(3))
+    monkeypatch.chdir(tmp_path.parent)
+    expected = induced.sample(NET, x, draws=5)
+    xr.testing.assert_identical(pickle.loads(pickle.dumps(first)), expected)
+    (tmp_path / "run.zarr").rename(tmp_path / "moved.zarr")
+    with pytest.raises(InducedError, match="has been moved"):
+        second.load()
+    induced.sample(NET, x, draws=5, seed=1, store=tmp_path / "run.zarr")
+    with pytest.raises(InducedError, match="or replaced"):
+        third.load()
+    xr.testing.assert_identical(induced.load(tmp_path / "moved.zarr"), expected)

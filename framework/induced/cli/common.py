@@ -39,9 +39,7 @@ def load_data(arguments: Namespace) -> Data:
     if arguments.likelihood and arguments.target is None:
         raise InducedError("--likelihood describes a target. Name its column with --target.")
     bundled = arguments.data is None
-    path = (
-        str(importlib.resources.files("induced") / "data/wine.csv") if bundled else arguments.data
-    )
+    path = _bundled_table() if bundled else arguments.data
     header = {"yes": True, "no": False}.get(arguments.header)
     table = read_data(path, arguments.drop, arguments.target, header, arguments.decimal)
     scaled = bundled or arguments.standardize
@@ -60,10 +58,31 @@ def load_data(arguments: Namespace) -> Data:
 
 
 def checked_output(arguments: Namespace, suffixes: tuple[str, ...]) -> Path:
+    """The path of --out, unless writing there would replace something that the command reads."""
     target = output_path(arguments.out, suffixes)
-    if arguments.data and Path(arguments.data).resolve() == target.resolve():
-        raise InducedError(f"--out {arguments.out} would overwrite the data. Choose another name.")
+    if not target.exists():
+        return target
+    # A plugin or a model may import further files of the user's.
+    imported = [
+        getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
+    ]
+    inputs = {
+        "the data": [arguments.data or _bundled_table()],
+        "a plugin": arguments.plugin,
+        "the model": [(getattr(arguments, "model", None) or "").rpartition(":")[0]],
+        "code that is in use": imported,
+    }
+    for what, names in inputs.items():
+        for file in (Path(name).expanduser() for name in names if name):
+            if file.exists() and file.samefile(target):
+                raise InducedError(
+                    f"--out {arguments.out} would overwrite {what}. Choose another name."
+                )
     return target
+
+
+def _bundled_table() -> str:
+    return str(importlib.resources.files("induced") / "data/wine.csv")
 
 
 def make_network(arguments: Namespace) -> Network:

@@ -1,6 +1,7 @@
 """`save` and `load`."""
 
 import json
+import shutil
 from pathlib import Path
 
 import xarray as xr
@@ -9,24 +10,51 @@ from induced.core.errors import InducedError
 from induced.files import zarr_run
 from induced.files.output import output_path, replacing
 from induced.files.recipe import RECIPE, read_recipe, require_run
+from induced.files.zarr_folder import other_files, reading
 
 SUFFIXES = (".nc", ".zarr")
 
 
 def save(run: xr.DataTree, path: str | Path) -> None:
-    """Write a run as .nc or .zarr. An earlier run there is replaced only by a whole one."""
+    """Write a run as .nc or .zarr. An earlier run there is replaced only by a whole one, and
+    other files within its folder are kept."""
     require_run(run)
     target = output_path(path, SUFFIXES)
-    # A loaded run remembers how its own file was encoded, which may not suit this one.
-    plain = run.map_over_datasets(lambda dataset: dataset.drop_encoding())
     if target.suffix == ".nc":
         with replacing(target) as new:
-            plain.to_netcdf(new, engine="h5netcdf")
+            _plain(run).to_netcdf(new, engine="h5netcdf")
         return
-    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+    is_taken = target.exists() and not (target.is_dir() and not any(target.iterdir()))
+    if is_taken:
         zarr_run.read_attrs(target)  # never delete a folder that is not a run
+        run.load()  # it may be reading from the very folder that is about to go
     with zarr_run.only_writer(target), replacing(target) as new:
-        plain.to_zarr(new, **zarr_run.WRITE_OPTIONS)
+        zarr_run.write(_plain(run), new)
+        if is_taken:
+            _copy_other_files(target, new)
+
+
+def _plain(run: xr.DataTree) -> xr.DataTree:
+    """A loaded run remembers how its own file was laid out, which may not suit the next."""
+    plain = run.map_over_datasets(lambda dataset: dataset.drop_encoding())
+    plain.attrs = {
+        k: v for k, v in run.attrs.items() if k not in (zarr_run.PROGRESS, zarr_run.CONTENTS)
+    }
+    return plain
+
+
+def _copy_other_files(old: Path, new: Path) -> None:
+    for entry in other_files(old):
+        place = new / entry.relative_to(old)
+        if place.exists():
+            raise InducedError(
+                f"{entry} is in the way of the new run. Move it, or choose another path."
+            )
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.copytree(entry, place, symlinks=True)
+        else:
+            shutil.copy2(entry, place, follow_symlinks=False)
 
 
 def load(path: str | Path, partial: bool = False) -> xr.DataTree:
@@ -37,12 +65,8 @@ def load(path: str | Path, partial: bool = False) -> xr.DataTree:
     source = Path(path).expanduser()
     if not source.exists():
         raise InducedError(f"The run {path} does not exist. Check its name and folder.")
-    try:
+    with reading(path):
         return load_zarr(source, partial) if source.is_dir() else _load_netcdf(source)
-    except InducedError:
-        raise
-    except (OSError, ValueError, KeyError) as error:
-        raise InducedError(f"{path} is damaged, or is not a run: {error}") from error
 
 
 def _load_netcdf(path: Path) -> xr.DataTree:
@@ -52,6 +76,7 @@ def _load_netcdf(path: Path) -> xr.DataTree:
 
 
 def load_zarr(path: Path, partial: bool = False, draws: int | None = None) -> xr.DataTree:
+    zarr_run.require_contents(path)
     done = zarr_run.finished_draws(path)
     if done is None:
         return zarr_run.open_run(path)

@@ -1,8 +1,7 @@
 """A run as a zarr folder: its lock, its progress, and opening it safely."""
 
 import json
-import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,20 +10,26 @@ import filelock
 import pandas as pd
 import xarray as xr
 
-from induced.core.errors import InducedError
+from induced.core.errors import InducedError, warn
 from induced.files.recipe import read_recipe
+from induced.files.zarr_folder import damaged, stored_arrays
 
 PROGRESS = "progress"  # a store's attribute: the draws that each chain has finished
+CONTENTS = "contents"  # an attribute: every array that was written
+_OUTPUT = "prior_predictive/f"
+_IN_EVERY_STORE = (
+    _OUTPUT,
+    "constant_data/x",
+    "sample_stats_prior/overflow_layer",
+    "sample_stats_prior/underflow_layer",
+)
 
 # Version 2 of zarr's own format, with every chunk on disk, so that an absent one means damage.
-WRITE_OPTIONS: dict[str, Any] = {
+_WRITE_OPTIONS: dict[str, Any] = {
     "zarr_format": 2,
     "consolidated": False,
     "write_empty_chunks": True,
 }
-
-# zarr runs whichever codec a file names, and one of them unpickles.
-_SAFE_CODECS = {"blosc", "zstd", "zlib", "gzip", "lz4", "vlen-utf8"}
 
 
 @contextmanager
@@ -46,6 +51,18 @@ def only_writer(path: Path) -> Iterator[None]:
         lock.release()
 
 
+def write(run: xr.DataTree, path: Path, **options: Any) -> None:
+    """With a list of its arrays, so that the loss of one is noticed."""
+    names = [
+        f"{node.path}/{name}"
+        for node in run.subtree
+        for name in node.to_dataset(inherit=False).variables
+    ]
+    listed = run.copy()
+    listed.attrs = {**run.attrs, CONTENTS: json.dumps([name.lstrip("/") for name in names])}
+    listed.to_zarr(path, **options, **_WRITE_OPTIONS)
+
+
 def read_attrs(path: Path) -> dict[str, Any]:
     try:
         attrs: dict[str, Any] = json.loads((path / ".zattrs").read_bytes())
@@ -55,39 +72,68 @@ def read_attrs(path: Path) -> dict[str, Any]:
     return attrs
 
 
-def finished_draws(path: Path) -> list[int] | None:
-    """For each chain, how many draws are recorded as done and are on disk. None if not a store."""
+def require_contents(path: Path) -> None:
+    """Refuse a run that has lost a whole array. Those of the first release list none."""
+    attrs, present = read_attrs(path), {array.name for array in stored_arrays(path)}
+    unlisted = _IN_EVERY_STORE if PROGRESS in attrs else ()
+    for name in json.loads(attrs[CONTENTS]) if CONTENTS in attrs else unlisted:
+        if name not in present:
+            raise damaged(path, f"{name} is gone")
+    if CONTENTS not in attrs and _OUTPUT not in present:
+        warn(f"{path} holds no {_OUTPUT}. If it was saved with one, it is damaged.")
+
+
+def recorded_draws(path: Path) -> list[int] | None:
+    """For each chain, how many draws were once finished. None if the run is not a store."""
     attrs = read_attrs(path)
-    done: list[int] | None = json.loads(attrs[PROGRESS]) if PROGRESS in attrs else None
-    for folder, meta, dims in _arrays(path):
-        present = {file.name for file in folder.iterdir()}
-        grid = [math.ceil(size / chunk) for size, chunk in zip(meta["shape"], meta["chunks"])]
-        if done is not None and dims[:2] == ["chain", "draw"]:
-            length, rest = meta["chunks"][1], ".0" * (len(dims) - 2)
+    return list(map(int, json.loads(attrs[PROGRESS]))) if PROGRESS in attrs else None
+
+
+def finished_draws(path: Path, broken: Collection[Path] | None = None) -> list[int] | None:
+    """Of the recorded draws, how many are still on disk. `broken` lists the chunks that are not
+    to count; without it, those of the wrong length do not."""
+    done = recorded_draws(path)
+    for array in stored_arrays(path):
+        files = array.chunk_files()
+        whole = {
+            f.name for f in files if (array.looks_whole(f) if broken is None else f not in broken)
+        }
+        if done is not None and array.holds_draws:
+            length, rest = array.chunks[1], ".0" * (len(array.dims) - 2)
             for chain, count in enumerate(done):
-                starts = range(0, count, length)
-                lost = (s for s in starts if f"{chain}.{s // length}{rest}" not in present)
-                done[chain] = next(lost, count)
-        elif sum(name.replace(".", "").isdigit() for name in present) < math.prod(grid):
-            raise InducedError(f"{path} is damaged: {folder.name} has lost chunks. Make it anew.")
+                starts = range(0, min(count, array.shape[1]), length)
+                lost = (s for s in starts if f"{chain}.{s // length}{rest}" not in whole)
+                done[chain] = next(lost, min(count, array.shape[1]))
+        elif len(whole) < array.chunk_count:
+            raise damaged(path, f"{array.name} has lost chunks")
     return done
+
+
+def broken_chunks(path: Path) -> set[Path]:
+    """Found by reading all of them."""
+    arrays = stored_arrays(path)
+    return {file for array in arrays for file in array.chunk_files() if not array.is_whole(file)}
 
 
 def open_run(path: Path, draws: int | None = None) -> xr.DataTree:
     """Lazily. `draws` cuts a store to its first draws."""
-    attrs = read_attrs(path)
-    arrays = list(_arrays(path))
+    from induced.files.zarr_reader import CheckedStore  # zarr is slow to import
+
+    path = path.resolve()  # the working folder may change before the values are read
+    attrs = {key: value for key, value in read_attrs(path).items() if key != CONTENTS}
+    arrays = stored_arrays(path)
+    store = CheckedStore(path, arrays)
     groups: dict[str, Any] = {"/": xr.Dataset(attrs=attrs)}
-    for group in sorted({folder.parent for folder, _, _ in arrays}):
+    for group in sorted({array.folder.parent for array in arrays}):
         # A kill while a store is extended leaves arrays of two lengths, which xarray cannot join.
         lengths = {
-            folder.name: meta["shape"][1]
-            for folder, meta, dims in arrays
-            if folder.parent == group and dims[:2] == ["chain", "draw"]
+            array.folder.name: array.shape[1]
+            for array in arrays
+            if array.folder.parent == group and array.holds_draws
         }
         parts = [
             xr.open_zarr(
-                path,
+                store,
                 group=group.relative_to(path).as_posix(),
                 chunks=None,
                 consolidated=False,
@@ -101,16 +147,3 @@ def open_run(path: Path, draws: int | None = None) -> xr.DataTree:
         numbers = {dim: pd.RangeIndex(dataset.sizes[dim]) for dim in unnumbered}
         groups[group.relative_to(path).as_posix()] = dataset.assign_coords(numbers)
     return xr.DataTree.from_dict(groups)
-
-
-def _arrays(path: Path) -> Iterator[tuple[Path, dict[str, Any], list[str]]]:
-    for file in sorted(path.rglob(".zarray")):
-        meta = json.loads(file.read_bytes())
-        for codec in [meta["compressor"], *(meta["filters"] or [])]:
-            if codec and codec["id"] not in _SAFE_CODECS:
-                raise InducedError(
-                    f"{path} names the codec {codec['id']!r}, which induced never writes and will "
-                    "not run."
-                )
-        dims = json.loads(file.with_name(".zattrs").read_bytes())["_ARRAY_DIMENSIONS"]
-        yield file.parent, meta, dims

@@ -5,6 +5,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,9 +14,11 @@ from induced.core.threads import one_blas_thread
 from induced.registry.loading import FILE_MODULE_PREFIX, catalogue
 from induced.sampling.random import STREAM
 from induced.sampling.sampler import Draws, Sampler
-from induced.sampling.schedule import Chunk, Workers, timed_draw
+from induced.sampling.schedule import Chunk, Workers, draw_on_all_devices
 
 _WORKER_WAIT_SECONDS = 600
+_CHECK_SECONDS = 2
+_RESUMING = "A store keeps its finished draws, and the same call continues it."
 _unpacking = threading.Lock()
 
 
@@ -66,15 +69,46 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
 
 @contextmanager
 def cluster_workers(sampler: Sampler, client: Any) -> Iterator[Workers]:
-    client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
     plugins = {plugin.module: plugin.name for plugin in catalogue().plugins}
-    # Sent once, and as a task: data that is scattered instead would be lost with its worker.
-    job = client.submit(bytes, _pack(sampler), pure=False)
-    yield Workers(
-        lambda chunk: client.submit(_draw_on_worker, job, plugins, tuple(chunk), pure=False),
-        slots=lambda: max(1, sum(client.nthreads().values())),
-        chunk_seconds=0.4,
-    )
+    packed = _pack(sampler)
+    try:
+        _wait_for_a_worker(client)
+        # Sent once, and as a task: data that is scattered instead would be lost with its worker.
+        job = client.submit(bytes, packed, pure=False)
+        yield Workers(
+            lambda chunk: client.submit(_draw_on_worker, job, plugins, tuple(chunk), pure=False),
+            slots=lambda: max(1, sum(client.nthreads().values())),
+            chunk_seconds=0.4,
+            result=functools.partial(_result, client),
+        )
+    except Exception as error:
+        is_lost = isinstance(error, OSError | CancelledError | require_dask().KilledWorker)
+        if not is_lost and client.status == "running":
+            raise
+        raise InducedError(
+            f"The Dask cluster failed ({type(error).__name__}: {error}). {_RESUMING}"
+        ) from error
+
+
+def _result(client: Any, future: Any) -> tuple[Draws, float]:
+    """Dask itself would wait for ever for a worker to come back."""
+    while not future.done():
+        try:
+            require_dask().wait(future, timeout=_CHECK_SECONDS)
+        except TimeoutError:
+            _wait_for_a_worker(client)
+    result: tuple[Draws, float] = future.result()
+    return result
+
+
+def _wait_for_a_worker(client: Any) -> None:
+    try:
+        client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
+    except TimeoutError:
+        raise InducedError(
+            f"The Dask cluster has had no worker for {_WORKER_WAIT_SECONDS} seconds. Start some, "
+            f"or use cluster.adapt to replace those that end. {_RESUMING}"
+        ) from None
 
 
 def _pack(sampler: Sampler) -> bytes:
@@ -110,4 +144,4 @@ def _draw_on_worker(
             f"A worker cannot import {what} (module {error.name}). Install it on every worker."
         ) from None
     with one_blas_thread():
-        return timed_draw(sampler, Chunk(*chunk))
+        return draw_on_all_devices(sampler, Chunk(*chunk))

@@ -4,14 +4,16 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from tqdm import tqdm
 
 from induced.core import limits
+from induced.core.arrays import Array
 from induced.core.threads import cores, one_blas_thread
 from induced.sampling.sampler import Draws, Sampler
 
@@ -30,11 +32,31 @@ class Workers(NamedTuple):
     submit: Callable[[Chunk], Any]
     slots: Callable[[], int]  # asked again as the run goes, since a cluster may grow
     chunk_seconds: float
+    result: Callable[[Any], tuple[Draws, float]] = Future.result  # waits for such a future
 
 
 def timed_draw(sampler: Sampler, chunk: Chunk, device: Any = None) -> tuple[Draws, float]:
     started = time.perf_counter()
     return sampler.draw(*chunk, device), time.perf_counter() - started
+
+
+def draw_on_all_devices(sampler: Sampler, chunk: Chunk) -> tuple[Draws, float]:
+    """Like `timed_draw`, with the chunk's batches shared out over this process's devices."""
+    devices, batch, started = jax.local_devices(), sampler.plan.batch, time.perf_counter()
+    if len(devices) == 1:
+        return timed_draw(sampler, chunk)
+    first, end = chunk.start // batch, -(-chunk.stop // batch)
+    shares = np.array_split(np.arange(first, end), min(len(devices), end - first))
+
+    def draw(share: Array, turn: int) -> Draws:
+        start, stop = int(share[0]) * batch, int(share[-1] + 1) * batch
+        device = devices[turn % len(devices)]
+        return sampler.draw(chunk.chain, max(start, chunk.start), min(stop, chunk.stop), device)
+
+    with ThreadPoolExecutor(len(shares)) as pool:
+        parts = list(pool.map(draw, shares, itertools.count(first)))
+    joined = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    return joined, time.perf_counter() - started
 
 
 def draw_chunks(
@@ -72,7 +94,7 @@ def draw_chunks(
                 if chunk.stop < draws:
                     waiting.append((chain, chunk.stop))
             chunk, future = running.popleft()
-            values, seconds = future.result()
+            values, seconds = pool.result(future)
             count = chunk.stop - chunk.start
             batches = max(1, int(pool.chunk_seconds * count / (batch * max(seconds, 1e-6))))
             bar.update(count)

@@ -2,7 +2,8 @@
 
 import json
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from induced.files import zarr_run
 from induced.files.output import output_path, replacing
 from induced.files.recipe import RECIPE, read_recipe
 from induced.files.runs import load_zarr
+from induced.files.zarr_folder import reading
 from induced.sampling.sampler import Draws, Key, Sampler
 from induced.sampling.schedule import Workers, draw_chunks
 from induced.sampling.tree import GROUPS, variable_name
@@ -39,28 +41,39 @@ def sample_into(
     with zarr_run.only_writer(path):
         if not path.exists() or (path.is_dir() and not any(path.iterdir())):
             _create(path, sampler, empty, recipe["chains"])
-        done = _check_same_run(path, sampler, empty)
-        target = max(recipe["draws"], *done)
+        with reading(path):
+            zarr_run.require_contents(path)
+            broken = zarr_run.broken_chunks(path)
+            done, run = _check_same_run(path, empty, broken)
+            target = max(recipe["draws"], *zarr_run.recorded_draws(path) or ())
+        if max(done) and not _same_draws(run, sampler, int(np.argmax(done)), max(done)):
+            raise InducedError(
+                f"{path} holds other draws than this network gives: a function that it uses has "
+                f"changed, though its name has not. {_WAY_OUT}"
+            )
         if min(done) < target:
-            try:
-                _fill(_Writer(path, sampler, done, target), sampler, workers, progress)
-            except OSError as error:
-                raise InducedError(
-                    f"Cannot write to {path}: {error.strerror or error}. The finished draws are "
-                    "kept; repeat the call to continue."
-                ) from error
+            with _writing(path):
+                # A write that fills part of a chunk reads the rest first.
+                for file in broken:
+                    file.unlink()
+                writer = _Writer(path, sampler, done, target)
+            for chunk, values in draw_chunks(sampler, list(done), target, workers, progress):
+                with _writing(path):
+                    writer.add(chunk.chain, values)
+            with _writing(path):
+                writer.flush()
     return load_zarr(path, draws=recipe["draws"])
 
 
-def _fill(
-    writer: "_Writer",
-    sampler: Sampler,
-    workers: AbstractContextManager[Workers],
-    progress: bool | None,
-) -> None:
-    for chunk, values in draw_chunks(sampler, list(writer.done), writer.draws, workers, progress):
-        writer.add(chunk.chain, values)
-    writer.flush()
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InducedError(
+            f"Cannot write to {path}: {error.strerror or error}. The finished draws are kept; "
+            "repeat the call to continue."
+        ) from error
 
 
 def _create(path: Path, sampler: Sampler, empty: xr.DataTree, chains: int) -> None:
@@ -72,13 +85,15 @@ def _create(path: Path, sampler: Sampler, empty: xr.DataTree, chains: int) -> No
         chunks = {"chunks": (1, length, *shape.shape)}
         encoding.setdefault(f"/{GROUPS[key[0]]}", {})[variable_name(key)] = chunks
     with replacing(path) as new:
-        empty.to_zarr(new, encoding=encoding, **zarr_run.WRITE_OPTIONS)
+        zarr_run.write(empty, new, encoding=encoding)
 
 
-def _check_same_run(path: Path, sampler: Sampler, empty: xr.DataTree) -> list[int]:
-    """The draws that each chain has finished, if the store holds the start of this very run."""
+def _check_same_run(
+    path: Path, empty: xr.DataTree, broken: set[Path]
+) -> tuple[list[int], xr.DataTree]:
+    """Each chain's finished draws and the store opened, if its recipe and data are this run's."""
     stored, asked = read_recipe(zarr_run.read_attrs(path), path), read_recipe(empty.attrs, path)
-    done = zarr_run.finished_draws(path)
+    done = zarr_run.finished_draws(path, broken)
     if done is None:
         raise InducedError(f"{path} was written by save, so it cannot grow. Choose another path.")
     for field in _SAME:
@@ -89,12 +104,7 @@ def _check_same_run(path: Path, sampler: Sampler, empty: xr.DataTree) -> list[in
         old, new = (tree.children.get(group, xr.DataTree()).to_dataset() for tree in (run, empty))
         if not old.equals(new):
             raise InducedError(f"{path} holds a run on a different {name}. {_WAY_OUT}")
-    if max(done) and not _same_draws(run, sampler, int(np.argmax(done)), max(done)):
-        raise InducedError(
-            f"{path} holds other draws than this network gives: a function that it uses has "
-            f"changed, though its name has not. {_WAY_OUT}"
-        )
-    return done
+    return done, run
 
 
 def _difference(field: str, stored: dict[str, Any], asked: dict[str, Any]) -> str:
@@ -118,7 +128,7 @@ class _Writer:
     """Writes draws first and progress last, so that progress never claims what is not there."""
 
     def __init__(self, path: Path, sampler: Sampler, done: list[int], draws: int) -> None:
-        self.done, self.draws = done, draws
+        self.done = done
         self._root = zarr.open_group(path, mode="r+", zarr_format=2, use_consolidated=False)
         self._recipe = read_recipe(self._root.attrs, path) | {"draws": draws}
         self._record_progress()
