@@ -92,13 +92,17 @@ def cluster_workers(sampler: Sampler, client: Any) -> Iterator[Workers]:
 
 def _result(client: Any, future: Any) -> tuple[Draws, float]:
     """Dask itself would wait for ever for a worker to come back."""
-    while not future.done():
+    patience = _CHECK_SECONDS
+    while True:
         try:
-            require_dask().wait(future, timeout=_CHECK_SECONDS)
+            result: tuple[Draws, float] = future.result(timeout=patience)
+            return result
         except TimeoutError:
-            _wait_for_a_worker(client)
-    result: tuple[Draws, float] = future.result()
-    return result
+            if future.status == "error":  # the task's own
+                raise
+        if future.status == "finished":  # a slow transfer, which starts again each time
+            patience *= 2
+        _wait_for_a_worker(client)
 
 
 def _wait_for_a_worker(client: Any) -> None:
