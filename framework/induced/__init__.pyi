@@ -14,6 +14,9 @@ from .diagnosis.findings import Finding as Finding
 from .files.runs import load as load
 from .files.runs import save as save
 from .files.tables import read_table as read_table
+from .inference.gaussian_process import gaussian_process as gaussian_process
+from .inference.gradient_flow import gradient_flow as gradient_flow
+from .inference.posterior import posterior as posterior
 from .model.activation import Activation as Activation
 from .model.kernel import Kernel as Kernel
 from .model.layers import Dense as Dense
@@ -46,6 +49,7 @@ from .theory.criticality import susceptibilities as susceptibilities
 from .theory.finite_width import finite_width as finite_width
 from .theory.fixed_point import FixedPoint as FixedPoint
 from .theory.fixed_point import fixed_point as fixed_point
+from .theory.kernel_fn import kernel_fn as kernel_fn
 from .theory.kernels import kernel as kernel
 from .theory.kernels import ntk as ntk
 from .theory.marginal import Marginal as Marginal

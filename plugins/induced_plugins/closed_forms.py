@@ -3,19 +3,37 @@
 They are arranged to keep their digits at tiny and huge variances, and at rho = +-1.
 """
 
+import functools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from numpy.polynomial import Chebyshev, Polynomial
 
 
 def _sine_squared(rho: Array) -> Array:
     return (1 - rho) * (1 + rho)
 
 
+def _arcsin_series() -> list[float]:
+    """arcsin(s) / s as a polynomial in s^2 <= 1/4, highest power first, good to rounding."""
+    taylor = [math.comb(2 * n, n) / 4**n / (2 * n + 1) for n in range(30)]
+    shortened = Polynomial(taylor).convert([0, 0.25], Chebyshev).truncate(14)
+    return list(shortened.convert(kind=Polynomial).coef[::-1].tolist())
+
+
+_ARCSIN = _arcsin_series()
+
+
 def _both_positive(rho: Array) -> Array:
-    return jnp.arccos(-rho) / (2 * jnp.pi)
+    """arccos(-rho) / 2 pi. On a CPU, XLA's own takes one number at a time, several times slower."""
+    is_small = jnp.abs(rho) <= 0.5
+    square = jnp.where(is_small, rho * rho, (1 - jnp.abs(rho)) / 2)
+    series = functools.reduce(lambda total, term: total * square + term, _ARCSIN, 0.0)
+    turns = jnp.where(is_small, rho, jnp.sqrt(square)) * series / jnp.pi
+    return jnp.where(is_small, 0.25 + turns / 2, jnp.where(rho > 0, 0.5 - turns, turns))
 
 
 def two_slopes(k1: Array, k2: Array, rho: Array, *, slopes: tuple[Any, Any]) -> Any:

@@ -5,7 +5,7 @@ import numpy as np
 from induced.core.arrays import Array
 from induced.gaussian.quadrature import Curve, density, gaussian_rule, slices
 
-_AROUND_KINK = np.array([-8, -5, -2.5, 2.5, 5, 8])
+AROUND_KINK = np.array([-8, -5, -2.5, 2.5, 5, 8])
 _HERMITE_NODES, _HERMITE_WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
 _RUNGS = 4  # lattices for each doubling of the blur
 _SHARE = 0.83  # the most of a blur's standard deviation that its lattice takes
@@ -28,7 +28,7 @@ def pair_average(f: Curve, g: Curve, std1: Array, std2: Array, angle: Array) -> 
     for part in slices(len(angle), 14 * (2 * len(edges) + 6 * len(kinks) + 10)):
         pairs = by_blur[part]
         # A kink of g, blurred by v, is a sharp bend in u: give it panels of its own width.
-        blurred = kinks[:, None] + across[pairs, None, None] * _AROUND_KINK
+        blurred = kinks[:, None] + across[pairs, None, None] * AROUND_KINK
         blurred = blurred.reshape(len(blurred), -1)
         with np.errstate(all="ignore"):
             cuts = [

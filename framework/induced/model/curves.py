@@ -88,9 +88,15 @@ def pair_product(activation: Activation, k1: Any, k2: Any, rho: Any, slope: bool
         raise NeedsNumbers
     curves = curves_of(activation)
     k1, k2, rho = map(np.asarray, (k1, k2, rho))
-    if slope and curves.has_jump(max(k1.max(), k2.max())):
+    if slope:
+        require_no_jump(activation, max(k1.max(), k2.max()))
+    return product_average(curves.slope if slope else curves.value, k1, k2, rho)
+
+
+def require_no_jump(activation: Activation, k: float) -> None:
+    """Where a Gaussian of variance k reaches."""
+    if curves_of(activation).has_jump(k):
         raise NoTheory(
             f"{activation.label} has a jump, where its slope is infinite, so the NTK does not "
             "exist. induced.kernel does."
         )
-    return product_average(curves.slope if slope else curves.value, k1, k2, rho)

@@ -8,12 +8,14 @@ import numpy as np
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError, NoTheory
+from induced.gaussian.traced.partials import Pairs
 from induced.model.activation import Activation
 from induced.model.curves import pair_product
+from induced.model.differentiable import block_products
 from induced.model.node import N, Node, evolve, is_traced
 
-# Correlations this close to +-1 are +-1 but for rounding, which a kink would magnify.
-_PARALLEL = 1 - 8 * np.finfo(float).eps
+# A correlation within this many roundings of +-1 is taken as +-1: a kink would magnify the gap.
+_PARALLEL = 8
 
 
 class NeedsAllPairs(Exception):
@@ -65,6 +67,7 @@ class Kernel(Node):
     layer: int = 1
     learns: bool = True  # if not, `ntk` carries only a perturbation of the input
     history: tuple[Any, ...] | None = None  # (tap, input, input2) arrays, where they are asked for
+    differentiable: bool = False  # under `kernel_fn`, where no average may leave the trace
 
     BLOCKS: ClassVar = ("cross", "left", "right")
 
@@ -155,13 +158,14 @@ class Kernel(Node):
 
     def pointwise(self, name: str, activation: Activation) -> "Kernel":
         self.require_gaussian(name, f"The activation {activation.label}")
-        changes = {}
-        for block in self.BLOCKS:
-            pairs = self._pairs(name, block)
-            changes[block] = pair_product(activation, *pairs)
-            if block == "cross" and self.ntk is not None:
-                changes["ntk"] = self.ntk * pair_product(activation, *pairs, slope=True)
-        return self.replace(**changes, gaussian=False)
+        blocks, slope = [self._pairs(name, block) for block in self.BLOCKS], self.ntk is not None
+        if self.differentiable:
+            products = block_products(activation, *blocks, slope, self.all_pairs)
+        else:
+            wanted = [(pairs, False) for pairs in blocks] + slope * [(blocks[0], True)]
+            products = [pair_product(activation, p.k1, p.k2, p.rho, which) for p, which in wanted]
+        ntk = self.ntk * products[-1] if slope else None
+        return self.replace(**dict(zip(self.BLOCKS, products)), ntk=ntk, gaussian=False)
 
     def require_gaussian(self, name: str, what: str) -> None:
         if not self.gaussian:
@@ -178,7 +182,7 @@ class Kernel(Node):
     def _diagonal(self, block: Any) -> Any:
         return block[np.arange(len(block)), np.arange(len(block))]
 
-    def _pairs(self, name: str, block: str) -> tuple[Any, Any, Any]:
+    def _pairs(self, name: str, block: str) -> Pairs:
         k1, k2 = self.variances(block)
         if not is_traced(k1) and not (np.isfinite(k1).all() and np.isfinite(k2).all()):
             raise overflow_error(name)
@@ -186,9 +190,10 @@ class Kernel(Node):
         inverse1, inverse2 = (1 / xp.sqrt(xp.where(k > 0, k, xp.inf)) for k in (k1, k2))
         rho = getattr(self, block) * inverse1
         rho *= inverse2
-        if is_traced(rho) or max(rho.max(), -rho.min()) >= _PARALLEL:
-            rho = xp.where(xp.abs(rho) >= _PARALLEL, xp.sign(rho), rho)
-        return k1, k2, rho
+        parallel = 1 - _PARALLEL * np.finfo(rho.dtype).eps
+        if is_traced(rho) or max(rho.max(), -rho.min()) >= parallel:
+            rho = xp.where(xp.abs(rho) >= parallel, xp.sign(rho), rho)
+        return Pairs(k1, k2, getattr(self, block), rho)
 
 
 def overflow_error(where: str) -> InducedError:

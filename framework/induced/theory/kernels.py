@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from induced.core import limits
-from induced.core.arrays import Array
+from induced.core.arrays import Array, Shape
 from induced.core.errors import InducedError, NoTheory
 from induced.core.threads import cores, one_blas_thread
 from induced.model.curves import NeedsNumbers
@@ -18,6 +18,7 @@ from induced.model.inputs import as_inputs
 from induced.model.kernel import Kernel, NeedsAllPairs, overflow_error
 from induced.model.layers import Layer
 from induced.model.network import Network, require_network
+from induced.model.node import is_traced
 from induced.model.precision import in_dtype
 from induced.theory.shapes import count_taps
 
@@ -41,19 +42,34 @@ def ntk(net: Network, x: Any, x2: Any = None, layers: bool = False) -> xr.DataAr
 
 
 def _labelled(net: Network, x: Any, x2: Any, layers: bool, name: str) -> xr.DataArray:
+    if is_traced((net, x, x2)):
+        call = "kernel_fn(net, x, ntk=True)" if name == "ntk" else "kernel_fn(net, x)"
+        raise InducedError(
+            f"induced.{name} returns labelled NumPy data, so it cannot run under jit, vmap or "
+            f"grad, or in a NumPyro model. Use induced.{call} there."
+        )
     net, first = require_network(net), as_inputs(x)
     second = first if x2 is None else as_inputs(x2, "x2")
-    if second.values.shape[1:] != first.values.shape[1:]:
-        raise InducedError(
-            f"x has shape {first.values.shape} and x2 {second.values.shape}. "
-            "They must agree in all but the number of rows."
-        )
+    require_same_features(first.values, second.values)
     other = None if x2 is None else second.values
     values = kernel_values(net.root, first.values, other, layers, name)
     coords = {"input": first.labels, "input2": second.labels}
     if layers:
         coords = {"layer": np.arange(1, len(values) + 1)} | coords
     return xr.DataArray(values if layers else values[0], coords, list(coords), name)
+
+
+def require_same_features(x: Any, x2: Any) -> None:
+    if x2.shape[1:] != x.shape[1:]:
+        raise InducedError(
+            f"x has shape {x.shape} and x2 {x2.shape}. "
+            "They must agree in all but the number of rows."
+        )
+
+
+def variances_of(root: Layer, x: Array) -> Array:
+    """The kernel's diagonal, at the cost of one column."""
+    return kernel_values(root, x, x[:1], False, "variance")[0, :, 0]
 
 
 def kernel_values(
@@ -66,7 +82,8 @@ def kernel_values(
 ) -> Array:
     """Shape (layer, input, input2), with only the output unless `layers`.
 
-    `kind` is "kernel", "ntk", or "tangent": the covariance of a small white perturbation of x.
+    `kind` is "kernel", "ntk", "tangent": the covariance of a small white perturbation of x, or
+    "variance": each row of x with itself, whatever x2 holds.
     """
     root, row = in_dtype(root, x[:1], "float64")
     with jax.enable_x64(True):
@@ -93,12 +110,12 @@ class _Tiling:
         self.layers, self.kind, self.all_pairs = layers, kind, all_pairs
         self.per_pair = math.prod(x.shape[1:-1]) ** (2 if all_pairs else 1)
         self.entries = self.per_pair * len(self.x) * len(self.x2)
-        self.walk = _compiled_walk if self.entries >= _COMPILE_FROM else _walk
+        self.walk = _compiled_walk if self.entries >= _COMPILE_FROM else walk
 
     def probe(self) -> None:
         """Meet a missing rule, or one that mixes positions, before any real work."""
         if self.per_pair > 1:
-            self._tile(np.zeros(1, int), np.zeros(1, int), _walk)
+            self._tile(np.zeros(1, int), np.zeros(1, int), walk)
 
     def require_feasible(self, most: int) -> None:
         way_out = "Use fewer or smaller inputs, or a readout that does not pool positions."
@@ -133,32 +150,26 @@ class _Tiling:
             list(pool.map(fill_tile, tiles))
         return result
 
-    def _tile(self, a: Array, b: Array, walk: Callable[[Layer, Kernel], Any]) -> Array:
+    def _tile(self, a: Array, b: Array, how: Callable[..., Any]) -> Array:
         first, second = (
             x[rows].astype(float).reshape(len(rows), -1, x.shape[-1])
             for x, rows in ((self.x, a), (self.x2, b))
         )
         with jax.enable_x64(True), np.errstate(over="ignore", invalid="ignore"):
-            cross = _data_moments(first, second, self.all_pairs)
-            white = np.eye(len(cross))[..., None, None] if self.all_pairs else 1.0
-            is_tangent = self.kind == "tangent"
-            start = Kernel(
-                cross=cross,
-                left=_own_moments(first, self.all_pairs)[..., None],
-                right=_own_moments(second, self.all_pairs)[..., None, :],
-                ntk=None if self.kind == "kernel" else np.zeros_like(cross) + is_tangent * white,
-                learns=not is_tangent,
-                same=(a[:, None] == b) & self.symmetric,
-                positions=self.x.shape[1:-1],
-                width=self.x.shape[-1],
-                all_pairs=self.all_pairs,
-                history=() if self.layers else None,
-            )
+            start = first_kernel(
+                _data_moments(first, second, self.all_pairs),
+                _own_moments(first, self.all_pairs),
+                _own_moments(second, self.all_pairs),
+                (a[:, None] == b) & self.symmetric,
+                self.x.shape,
+                self.kind,
+                self.all_pairs,
+            ).replace(history=() if self.layers else None)
             try:
-                return np.asarray(walk(self.root, start))
+                return np.asarray(how(self.root, start, self.kind))
             except (NeedsNumbers, jax.errors.JAXTypeError):
-                self.walk = _walk
-                return np.asarray(_walk(self.root, start))
+                self.walk = walk
+                return np.asarray(walk(self.root, start, self.kind))
 
 
 def _blocks(count: int, side: int) -> list[Array]:
@@ -167,7 +178,27 @@ def _blocks(count: int, side: int) -> list[Array]:
     return [np.minimum(np.arange(i, i + length), count - 1) for i in range(0, count, length)]
 
 
-def _walk(root: Layer, start: Kernel) -> Any:
+def first_kernel(
+    cross: Any, left: Any, right: Any, same: Any, shape: Shape, kind: str, all_pairs: bool
+) -> Kernel:
+    """The record for an x of that shape. `left` and `right` have a single input axis."""
+    xp, is_tangent = cross.__array_namespace__(), kind == "tangent"
+    white = np.eye(len(cross))[..., None, None] if all_pairs else 1.0
+    return Kernel(
+        cross=cross,
+        left=left[..., None],
+        right=right[..., None, :],
+        ntk=xp.zeros_like(cross) + is_tangent * white if kind in ("ntk", "tangent") else None,
+        learns=not is_tangent,
+        same=same,
+        positions=shape[1:-1],
+        width=shape[-1],
+        all_pairs=all_pairs,
+    )
+
+
+def walk(root: Layer, start: Kernel, kind: str = "kernel") -> Any:
+    """Through the layers' rules. Shape (layer, input, input2)."""
     end = root.kernel("layer1", start)
     if end.history is not None:
         return end.xp.concatenate(end.history)
@@ -175,10 +206,10 @@ def _walk(root: Layer, start: Kernel) -> Any:
         raise NoTheory(
             "The output has positions, so it has no one kernel. Add a readout, or use layers=True."
         )
-    return end.summary()[None]
+    return end.left[0] if kind == "variance" else end.summary()[None]
 
 
-_compiled_walk = jax.jit(_walk)
+_compiled_walk = jax.jit(walk, static_argnums=2)
 
 
 def _own_moments(x: Array, all_pairs: bool) -> Array:

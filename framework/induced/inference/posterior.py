@@ -1,0 +1,201 @@
+"""`posterior`: NumPyro's NUTS on the network at its real width."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from numpyro.infer import MCMC, NUTS, init_to_sample
+
+from induced.core import limits
+from induced.core.arrays import Array
+from induced.core.checks import checked_seed, real_number, whole_number
+from induced.core.errors import InducedError, warn
+from induced.inference.bayesian_model import BayesianModel, bayesian_model
+from induced.inference.data import as_data
+from induced.inference.runs import as_run
+from induced.model.network import Network, require_network
+from induced.model.passes import TRACING
+from induced.model.precision import in_precision
+from induced.sampling.random import seed_words
+
+_LEAST_WARMUP = 500
+_RHAT, _ESS = 1.05, 100  # at this ESS, a mean is known to a tenth of the posterior's spread
+_COPIES = 4  # of each draw: NumPyro's, reshaped, and ours in JAX and in NumPy
+
+
+def posterior(
+    net: Network,
+    x: Any,
+    y: Any,
+    likelihood: str = "gaussian",
+    noise: float | None = None,
+    x2: Any = None,
+    learn: Any = (),
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int = 0,
+    warmup: int | None = None,
+    target_accept: float = 0.9,
+    progress: bool | None = None,
+) -> xr.DataTree:
+    """Draws of the weights and of f given y, by NUTS, as a run for ArviZ.
+
+    y is (input,) or (input, neuron) numbers, or with `likelihood="bernoulli"` or "categorical",
+    (input,) classes whose logits are f. `noise` is the variance of a Gaussian y; None infers it.
+    `learn` lists any of "cw", "cb" and "noise" to give them log-normal priors around their values,
+    or maps them to NumPyro distributions. f is (chain, draw, input, neuron), in the groups
+    "posterior" and "posterior_predictive" on x, and in "predictions" on x2.
+
+    Each chain adapts for `warmup` steps: by default as many as `draws`, and at least 500. It warns
+    if the chains have not converged on f. `progress` shows a bar; by default it does so in a
+    terminal or notebook.
+    """
+    net, data, seed = require_network(net), as_data(x, y, likelihood), checked_seed(seed)
+    new = None if x2 is None else data.new_inputs(x2)
+    draws = whole_number("draws", draws, most=limits.DRAWS_IN_MEMORY)
+    chains = whole_number("chains", chains, most=limits.CHAINS)
+    warmup = max(draws, _LEAST_WARMUP) if warmup is None else warmup
+    warmup = whole_number("warmup", warmup, least=0, most=limits.DRAWS_IN_MEMORY)
+    if not 0 < real_number("target_accept", target_accept) < 1:
+        raise InducedError(f"target_accept must lie between 0 and 1, got {target_accept!r}.")
+    dtype = jnp.result_type(float)
+    x, x2 = (
+        rows and jnp.asarray(in_precision(rows.values, dtype, net.root.takes_integers))
+        for rows in (data.inputs, new)
+    )
+    keys = jax.random.split(jax.random.wrap_key_data(seed_words(seed), impl="threefry2x32"))
+    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    with TRACING:
+        model = bayesian_model(net, data, x, noise, learn)
+        y = jnp.asarray(in_precision(model.data.y, dtype, keep_integers=True))
+        _require_room(model, len(x) + (0 if x2 is None else len(x2)), draws * chains)
+        mcmc = MCMC(
+            NUTS(model.for_nuts, target_accept_prob=target_accept, init_strategy=init_to_sample),
+            num_warmup=warmup,
+            num_samples=draws,
+            num_chains=chains,
+            chain_method="vectorized",
+            progress_bar=is_watched if progress is None else progress,
+        )
+        stats = _run_nuts(mcmc, keys[0], x, y)
+        groups = _for_each_draw(
+            lambda key, latent: _groups(model, key, latent, x, y, x2),
+            jax.random.split(keys[1], (chains, draws)),
+            mcmc.get_samples(group_by_chain=True),
+        )
+    recipe = {
+        "method": "nuts",
+        "seed": seed,
+        "dtype": dtype.name,
+        "draws": draws,
+        "chains": chains,
+        "warmup": warmup,
+        "target_accept": float(target_accept),
+        "noise": model.noise,
+        "learn": list(model.hyperpriors),
+    }
+    f = [groups[name]["f"] for name in ("posterior", "predictions") if name in groups]
+    for problem in convergence_problems(np.concatenate(f, axis=2), stats["diverging"]):
+        warn(problem)
+    return as_run(groups | {"sample_stats": stats}, net, model.data, new, recipe)
+
+
+def _require_room(model: BayesianModel, rows: int, draws: int) -> None:
+    weights = sum(map(math.prod, model.parameters.values()))
+    entries = draws * (weights + 4 * rows * model.data.columns.shape[1])
+    limits.require_memory(
+        f"Holding {draws:,} draws of {weights:,} weights",
+        _COPIES * entries * jnp.result_type(float).itemsize,
+        "Use a smaller network or fewer draws, or induced.gaussian_process for a wide one.",
+    )
+
+
+def _run_nuts(mcmc: Any, key: jax.Array, x: jax.Array, y: jax.Array) -> dict[str, Array]:
+    """The sampler's statistics, under ArviZ's names."""
+    fields = ("energy", "potential_energy", "accept_prob", "num_steps", "adapt_state.step_size")
+    try:
+        mcmc.run(key, x, y, extra_fields=fields)
+    except RuntimeError as error:
+        if "initial parameters" not in str(error):
+            raise
+        raise InducedError(
+            "Networks drawn from this prior overflow on x, so NUTS has nowhere to start. "
+            "Standardise x and y, and see induced.diagnose."
+        ) from error
+    found = jax.tree.map(np.array, mcmc.get_extra_fields(group_by_chain=True))
+    return {
+        "diverging": found["diverging"],
+        "energy": found["energy"],
+        "lp": -found["potential_energy"],
+        "acceptance_rate": found["accept_prob"],
+        "step_size": found["adapt_state.step_size"],
+        "n_steps": found["num_steps"],
+        "tree_depth": np.log2(found["num_steps"]).astype(int) + 1,
+    }
+
+
+def _groups(
+    model: BayesianModel, key: jax.Array, latent: Any, x: Any, y: Any, x2: Any
+) -> dict[str, dict[str, jax.Array]]:
+    """One draw of each group."""
+
+    def values(sites: dict[str, Any], *names: str) -> dict[str, jax.Array]:
+        return {name.replace("/", "."): sites[name]["value"] for name in names}
+
+    keys = jax.random.split(key, 3)
+    fitted, prior = model.run(keys[0], latent, x), model.run(keys[1], {}, x)
+    groups = {
+        "posterior": values(fitted, "f", *model.hyperpriors, *model.parameters),
+        "posterior_predictive": values(fitted, "f", "y"),
+        "log_likelihood": {"y": fitted["y"]["fn"].log_prob(y)},
+        "prior": values(prior, "f", *model.hyperpriors),
+        "prior_predictive": values(prior, "f", "y"),
+    }
+    if x2 is not None:
+        groups["predictions"] = values(model.run(keys[2], latent, x2), "f", "y")
+    return groups
+
+
+def _for_each_draw(fn: Callable[..., Any], keys: jax.Array, latent: Any) -> Any:
+    """One at a time, so that the hidden layers of all draws are never held together."""
+
+    def chain(arguments: Any) -> Any:
+        return jax.lax.map(lambda one: fn(*one), arguments)
+
+    return jax.tree.map(np.array, jax.lax.map(chain, (keys, latent)))
+
+
+def convergence_problems(f: Array, diverging: Array) -> list[str]:
+    """Judged on f, (chain, draw, ...): many weights give one function, so they never mix."""
+    from arviz_stats.base import array_stats  # slow to import
+
+    problems = []
+    if diverging.any():
+        problems.append(
+            f"{diverging.sum():,} of {diverging.size:,} draws diverged, so they may miss part of "
+            "the posterior. Raise target_accept, to 0.99 say, or standardise x and y."
+        )
+    chains, draws = f.shape[:2]
+    if draws < 8:
+        return [*problems, f"{draws} draws a chain are too few for R-hat and ESS. Take more draws."]
+    cells = f.reshape(chains, draws, -1).astype(float)
+    # An f that no weight can change, as on a row of zeros with no bias, has nothing to converge to.
+    cells = cells[..., np.any(cells != 0, axis=(0, 1))]
+    if chains == 1:
+        cells = cells[0, : draws - draws % 2].reshape(2, draws // 2, -1)
+    if cells.size:
+        with np.errstate(all="ignore"):
+            rhat = array_stats.rhat(cells, chain_axis=0, draw_axis=1).max()
+            ess = array_stats.ess(cells, chain_axis=0, draw_axis=1).min()
+        if not (rhat <= _RHAT and ess >= _ESS):
+            problems.append(
+                f"The chains have not converged on f: its R-hat reaches {rhat:.3f}, where "
+                f"{_RHAT} is the most to trust, and its ESS falls to {ess:.0f}, where {_ESS} is "
+                "the least. Take more draws. A wider network often mixes better than a narrow one."
+            )
+    return problems

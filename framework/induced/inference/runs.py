@@ -1,0 +1,49 @@
+"""Draws after seeing y, laid out as a run with ArviZ's groups."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from induced.core.arrays import Array
+from induced.files.recipe import RECIPE
+from induced.inference.data import Data
+from induced.model.inputs import Inputs
+from induced.model.network import Network
+from induced.sampling.tree import describe, labelled_group, network_recipe, x_variable
+
+
+def as_run(
+    groups: Mapping[str, Mapping[str, Array]],
+    net: Network,
+    data: Data,
+    new: Inputs | None,
+    recipe: dict[str, Any],
+) -> xr.DataTree:
+    """Each array of `groups` has the axes (chain, draw, ...). "predictions" is on the new rows."""
+
+    def dims(name: str, count: int) -> tuple[str, ...]:
+        if name in ("f", "y"):
+            return ("input", "neuron")[:count]
+        return tuple(f"{name}_dim_{axis}" for axis in range(count))
+
+    variables: dict[str, dict[str, Any]] = {
+        group: {
+            name: (("chain", "draw", *dims(name, values.ndim - 2)), values)
+            for name, values in arrays.items()
+        }
+        for group, arrays in groups.items()
+    }
+    variables["observed_data"] = {"y": (dims("y", data.y.ndim), data.y.copy())}
+    variables["constant_data"] = x_variable(np.array(data.inputs.values))
+    if new is not None:
+        variables["predictions_constant_data"] = x_variable(np.array(new.values))
+    datasets = {
+        group: labelled_group(own, new if new and group.startswith("predictions") else data.inputs)
+        for group, own in variables.items()
+    }
+    classes = None if data.classes is None else describe(data.classes.tolist())
+    recipe = network_recipe(net) | recipe | {"likelihood": data.likelihood, "classes": classes}
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs={RECIPE: json.dumps(recipe)}), **datasets})

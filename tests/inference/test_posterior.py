@@ -1,0 +1,129 @@
+import arviz as az
+import equinox as eqx
+import jax
+import matplotlib
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from scipy import special, stats
+
+import induced
+from induced import InducedError
+from induced.inference.posterior import convergence_problems
+
+matplotlib.use("agg")
+RNG = np.random.default_rng(0)
+X, NEW = RNG.normal(size=(12, 2)), RNG.normal(size=(3, 2))
+Y = X @ [1.0, -0.5] + 0.3 + 0.5 * RNG.normal(size=12)
+LINEAR = induced.network("mlp", depth=1, cw=2.0, cb=0.5)
+SHORT = {"draws": 600, "chains": 2, "warmup": 300}
+
+
+def assert_near(draws, expected):
+    """Draws are (chain, draw, ...). The standard error is from the means of 24 batches."""
+    means = np.reshape(draws, (24, -1, *draws.shape[2:])).mean(axis=1)
+    assert (np.abs(means.mean(axis=0) - expected) < 5 * means.std(axis=0) / np.sqrt(23)).all()
+
+
+@pytest.fixture(scope="module")
+def run():
+    learn = {"cw": dist.LogNormal(0.5, 0.7)}
+    return induced.posterior(LINEAR, X, Y, x2=NEW, learn=learn, **SHORT)
+
+
+def test_depth_1_is_bayesian_linear_regression(run):
+    """Exact for each cw and noise, and summed over a grid of those."""
+    cw, noise = (a.reshape(-1, 1, 1) for a in np.meshgrid(*[np.geomspace(0.01, 40, 70)] * 2))
+    k = 0.5 + cw * (np.vstack([X, NEW]) @ np.vstack([X, NEW]).T) / 2
+    inverse = np.linalg.inv(k[:, :12, :12] + noise * np.eye(12))
+    prior = stats.lognorm.pdf(cw, 0.7, scale=np.exp(0.5)) * stats.chi2.pdf(noise, 1, scale=Y.var())
+    evidence = np.sqrt(np.linalg.det(inverse)) * np.exp(-Y @ inverse @ Y / 2)
+    weights = (prior * cw * noise).ravel() * evidence
+    weights /= weights.sum()
+    gain = k[:, 12:, :12] @ inverse
+    mean, variance = gain @ Y, np.einsum("gii->gi", k[:, 12:, 12:] - gain @ k[:, :12, 12:])
+    f = run["predictions"]["f"].to_numpy()[..., 0]
+    assert_near(f, weights @ mean)
+    assert_near((f - weights @ mean) ** 2, weights @ (variance + (mean - weights @ mean) ** 2))
+    assert_near(run["posterior"]["noise"].to_numpy(), weights @ noise.ravel())
+    assert_near(run["posterior"]["cw"].to_numpy(), weights @ cw.ravel())
+
+
+def test_the_groups_agree_with_each_other(run):
+    drawn = run["posterior"].to_dataset()
+    f, std = drawn["f"].to_numpy()[..., 0], np.sqrt(drawn["noise"].to_numpy())[..., None]
+    by_weights = drawn["layer1.W"].to_numpy()[:, :, 0] @ X.T + drawn["layer1.b"].to_numpy()
+    np.testing.assert_allclose(f, by_weights, atol=1e-5)
+    np.testing.assert_allclose(run["log_likelihood"]["y"], stats.norm.logpdf(Y, f, std), atol=1e-4)
+    assert_near(((run["posterior_predictive"]["y"].to_numpy() - f) / std) ** 2, 1)
+    prior_variance = 0.5 + np.exp(0.5 + 0.7**2 / 2) * (X**2).mean(axis=1)
+    assert_near(run["prior_predictive"]["f"].to_numpy()[..., 0] ** 2, prior_variance)
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape")
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+def test_files_and_arviz(run, suffix, tmp_path):
+    induced.save(run, tmp_path / f"run{suffix}")
+    loaded = induced.load(tmp_path / f"run{suffix}")
+    assert loaded.equals(run)
+    data = induced.to_arviz(loaded)
+    assert az.summary(data, var_names=["f", "noise"], round_to="none")["r_hat"].max() < 1.05
+    assert az.loo(data, pointwise=True).pareto_k.shape == (12,)
+    if suffix == ".nc":
+        az.plot_trace(data, var_names=["noise"])
+        (az.plot_ppc_dist if hasattr(az, "plot_ppc_dist") else az.plot_ppc)(data)
+
+
+def test_a_wide_network_nears_the_gaussian_process():
+    net = induced.network("mlp", depth=2, activation="erf", cw=2.0, cb=0.2)
+    x, y = X[:4], 3 * np.sin(2 * X[:4, 0])
+    limit = induced.gaussian_process(net, x, y, noise=0.5).predict(NEW)
+    mean, variance = limit["f_mean"].to_numpy(), limit["f_variance"].to_numpy()[:, None]
+    narrow, wide = (
+        induced.posterior(net.replace(width=width), x, y, noise=0.5, x2=NEW, **SHORT)
+        for width in (3, 300)
+    )
+    f = wide["predictions"]["f"].to_numpy()
+    assert_near(f, mean)
+    assert_near((f - mean) ** 2, variance)
+    with pytest.raises(AssertionError):
+        assert_near(narrow["predictions"]["f"].to_numpy(), mean)
+
+
+@pytest.mark.parametrize(("likelihood", "outputs"), [("bernoulli", 1), ("categorical", 2)])
+def test_classes_on_a_module(likelihood, outputs):
+    """The logit of the second class is w x, with w ~ N(0, 2) for both likelihoods."""
+    module = eqx.nn.Linear(1, outputs, use_bias=False, key=jax.random.key(0))
+    net, x, labels = (
+        induced.from_module(module, cw=2 / outputs),
+        X[:, :1],
+        np.where(Y > 0, "b", "a"),
+    )
+    run = induced.posterior(net, x, labels, likelihood, x2=[[1.0]], **SHORT)
+    f = run["predictions"]["f"].to_numpy()[:, :, 0]
+    w = np.linspace(-10, 10, 401)
+    density = np.exp(-(w**2) / 4) * special.expit(np.sign(Y)[:, None] * x * w).prod(axis=0)
+    assert_near(f[..., 0] if outputs == 1 else f[..., 1] - f[..., 0], w @ density / density.sum())
+
+
+def test_convergence_is_judged_on_f():
+    f, calm = np.random.default_rng(0).normal(size=(4, 200, 3)), np.zeros((4, 200), bool)
+    assert convergence_problems(f * [1, 1, 0], calm) == convergence_problems(f[:1], calm) == []
+    assert "800 of 800 draws diverged" in convergence_problems(f, ~calm)[0]
+    for stuck in (f + np.arange(4)[:, None, None], f[:1].cumsum(axis=1), np.ones_like(f)):
+        assert "not converged" in convergence_problems(stuck, calm)[0]
+
+
+def test_what_nuts_cannot_do_is_refused():
+    small = induced.network("mlp", depth=2, width=3)
+    factory = induced.from_module(lambda key: eqx.nn.Linear(2, 1, key=key))
+    for net, arguments, message in [
+        (small.replace(dropout=0.5), {}, "no dropout"),
+        (factory, {}, "density"),
+        (small.replace(outputs=2), {}, "outputs=1"),
+        (small, {"noise": 0}, "noise=0"),
+        (small, {"learn": {"cw": dist.Normal()}}, "positive"),
+        (small.replace(depth=3, width=10_000), {}, "GB"),
+    ]:
+        with pytest.raises(InducedError, match=message):
+            induced.posterior(net, X, Y, **arguments)
