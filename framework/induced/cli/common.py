@@ -41,7 +41,15 @@ def load_data(arguments: Namespace) -> Data:
     bundled = arguments.data is None
     path = _bundled_table() if bundled else arguments.data
     header = {"yes": True, "no": False}.get(arguments.header)
-    table = read_data(path, arguments.drop, arguments.target, header, arguments.decimal)
+    table = read_data(
+        path,
+        arguments.drop,
+        arguments.target,
+        header,
+        arguments.decimal,
+        arguments.encode,
+        arguments.missing,
+    )
     scaled = bundled or arguments.standardize
     rows, *rest = table.x.shape
     sentences = [

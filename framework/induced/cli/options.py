@@ -40,6 +40,10 @@ def with_network(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     data.add_argument("--target", metavar="COLUMN", help="what is to be predicted; no feature")
     data.add_argument("--likelihood", choices=("gaussian", "bernoulli", "categorical"))
     data.add_argument("--drop", action="append", default=[], metavar="COLUMN", help="repeatable")
+    data.add_argument("--encode", action="store_true", help="make columns of text one-hot")
+    data.add_argument(
+        "--missing", choices=("drop", "mean"), help="leave out rows with a gap, or fill it in"
+    )
     data.add_argument("--standardize", action="store_true", help="mean 0, variance 1 by column")
     data.add_argument("--header", choices=("yes", "no"), help="for a file that is ambiguous")
     data.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="likewise: . or ,")

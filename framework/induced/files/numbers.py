@@ -1,5 +1,6 @@
 """Numbers as people write them: decimal points or commas, grouped thousands, TRUE and FALSE."""
 
+import contextlib
 import re
 from collections.abc import Callable
 
@@ -8,10 +9,15 @@ import numpy as np
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
 
-MISSING = re.compile(
-    r"|[-–—?.]+|na|n/a|n\.a\.|<na>|[-+]?(nan|inf|infinity)|null|none|missing"  # noqa: RUF001
+GAP = re.compile(
+    r"|[-–—?.]+|na|n/a|n\.a\.|<na>|[-+]?nan|null"  # noqa: RUF001
     r"|#(n/a|div/0!|value!|ref!|num!|name\?)",
     re.IGNORECASE,
+)
+# Gaps among numbers, and classes among words. Nd is an element.
+_NO_NUMBER = re.compile(r"(?i:none|missing|n\.d\.?|n/d|bdl)|ND|nd")
+_BOUND = re.compile(
+    r"[-+]?inf(inity)?|[<>≤≥]=? ?([-+]?[\d.,]+(e[-+]?\d+)?|lo[dq]|dl)", re.IGNORECASE
 )
 _TRUTH = {"true": 1.0, "false": 0.0}
 _SPACERS = " '\u00a0\u202f\u2009\u2019"
@@ -45,67 +51,60 @@ def is_number(cell: str) -> bool:
     return bool(readings(cell))
 
 
-def is_text(cell: str) -> bool:
-    return not is_number(cell) and not MISSING.fullmatch(cell)
+def is_missing(cell: str) -> bool:
+    return bool(GAP.fullmatch(cell) or _NO_NUMBER.fullmatch(cell))
 
 
-def parse_columns(
-    columns: list[Array], delimiter: str, decimal: str | None, place: Callable[[int, int], str]
-) -> Array:
-    """The columns as a matrix of floats. `place(row, column)` words a cell's position.
+def is_word(cell: str) -> bool:
+    """Not a number, nor what stands in for one: a gap, or a bound such as <0.1."""
+    return not (is_number(cell) or is_missing(cell) or _BOUND.fullmatch(cell))
 
-    1,234 and 1.234 are settled by the other numbers of their column, then of the file.
-    """
-    marks = [{decimal} if decimal else _certain_mark(column) for column in columns]
-    in_file = set().union(*marks)
-    values = np.empty((len(columns[0]), len(columns)))
-    for j, (column, own) in enumerate(zip(columns, marks)):
-        settled = own or (in_file if len(in_file) == 1 else set())
-        if not settled and _point_is_plain(column, delimiter):
-            settled = {"."}
-        mark = next(iter(settled), None)
-        if mark == "." and (plain := _plain_floats(column)) is not None:
-            values[:, j] = plain
-            continue
-        for i, cell in enumerate(column.tolist()):
-            try:
-                values[i, j] = _parse(cell, mark)
-            except InducedError as error:
-                raise InducedError(f"{place(i, j)}: {error}") from None
+
+def decimal_marks(columns: list[Array], delimiter: str) -> list[str | None]:
+    """1,234 and 1.234 are settled by the other numbers of their column, then of the file."""
+    own = [_certain_mark(column) for column in columns]
+    in_file = set(own) - {None}
+    shared = in_file.pop() if len(in_file) == 1 else None
+    return [mark or shared or _plain_point(column, delimiter) for mark, column in zip(own, columns)]
+
+
+def _certain_mark(column: Array) -> str | None:
+    """The decimal mark of the column's first number that only one mark can read."""
+    marked = (np.strings.find(column, ".") >= 0) | (np.strings.find(column, ",") >= 0)
+    return next((next(iter(r)) for r in map(readings, column[marked]) if len(r) == 1), None)
+
+
+def _plain_point(column: Array, delimiter: str) -> str | None:
+    """With no other evidence, "." if 1.234 in this column is safely a decimal."""
+    pointed = np.strings.find(column[column != ""], ".") >= 0
+    is_plain = delimiter == "," or not pointed.any() or (pointed.all() and delimiter != ";")
+    return "." if is_plain and (np.strings.find(column, ",") < 0).all() else None
+
+
+def parse_column(column: Array, mark: str | None, place: Callable[[int], str]) -> Array:
+    """Floats, with NaN for what is missing. `place(row)` words a cell's position."""
+    values = np.full(len(column), np.nan)
+    # All at once where that is safe. float() also takes inf and 1_000.
+    if mark and (np.strings.find(column, "_") < 0).all():
+        plain = (
+            column
+            if mark == "."
+            else np.strings.replace(np.strings.replace(column, ".", "x"), ",", ".")
+        )
+        with contextlib.suppress(ValueError):
+            values[column != ""] = plain[column != ""].astype(float)
+    for i in np.flatnonzero(~np.isfinite(values)):
+        try:
+            values[i] = _parse(column[i], mark)
+        except InducedError as error:
+            raise InducedError(f"{place(int(i))}: {error}") from None
     return values
 
 
-def _certain_mark(column: Array) -> set[str]:
-    """The decimal mark of the column's first number that only one mark can read."""
-    marked = (np.strings.find(column, ".") >= 0) | (np.strings.find(column, ",") >= 0)
-    return next((set(r) for r in map(readings, column[marked]) if len(r) == 1), set())
-
-
-def _point_is_plain(column: Array, delimiter: str) -> bool:
-    """With no other evidence, whether 1.234 in this column is safely a decimal."""
-    if (np.strings.find(column, ",") >= 0).any():
-        return False
-    pointed = np.strings.find(column, ".") >= 0
-    return bool(delimiter == "," or not pointed.any() or (pointed.all() and delimiter != ";"))
-
-
-def _plain_floats(column: Array) -> Array | None:
-    try:
-        values = column.astype(float)
-    except ValueError:
-        return None
-    # float() also takes nan, inf and 1_000.
-    return (
-        values if np.isfinite(values).all() and (np.strings.find(column, "_") < 0).all() else None
-    )
-
-
 def _parse(cell: str, mark: str | None) -> float:
-    found = readings(cell)
-    if MISSING.fullmatch(cell):
-        shown = f"holds {cell!r}" if cell else "is empty"
-        raise InducedError(f"the cell {shown}. Fill it in, delete the row, or --drop the column.")
-    if not found:
+    if not (found := readings(cell)):
+        if is_missing(cell):
+            return np.nan
         raise InducedError(f"{cell!r} is not a number. Correct it, or --drop the column.")
     if mark is None and found["."] != found[","]:
         raise InducedError(

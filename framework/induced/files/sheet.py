@@ -1,26 +1,27 @@
-"""From the bytes of a text file to a grid of cells."""
+"""From a text file or a spreadsheet to a grid of cells."""
 
 import csv
 import io
 import itertools
+import json
 import re
 import statistics
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-import charset_normalizer
 import numpy as np
+import pandas as pd
+from bs4 import UnicodeDammit
 
 from induced.core.arrays import Array
-from induced.core.errors import InducedError
+from induced.core.errors import InducedError, warn
 from induced.files.numbers import is_number
 
-ONE_COLUMN = "\x1f"  # a delimiter that no table holds
 SAMPLE_ROWS = 200
+_ONE_COLUMN = "\x1f"  # a delimiter that no table holds
 _DELIMITERS = (";", ",", "\t", "|", " ")
 _ROWS_AT_ONCE = 2000
-# A table has too few letters to tell all code pages apart. In any other, numbers still read right.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _PADDING = " \t\r\n\u00a0\u2003\u200b\ufeff\x1a"
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
@@ -32,21 +33,52 @@ class Sheet:
     lines: Array
     lengths: Array  # how many cells each row had
     delimiter: str
+    floats: Array | None = None  # by line: the cells that a spreadsheet holds as such, else NaN
 
     def take(self, rows: Array | slice) -> "Sheet":
-        return Sheet(self.cells[rows], self.lines[rows], self.lengths[rows], self.delimiter)
+        return replace(
+            self, cells=self.cells[rows], lines=self.lines[rows], lengths=self.lengths[rows]
+        )
 
 
-def decode(data: bytes) -> str:
-    best = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=4096, threshold=1, cp_isolation=_ENCODINGS
-    ).best()
-    if best is None:
-        raise InducedError("it is not text. Save it as CSV, .npy, .parquet or .xlsx.")
-    return str(best).removeprefix("\ufeff")
+def text_sheet(data: bytes, decimal: str | None) -> Sheet:
+    encodings = [json.detect_encoding(data), "cp1252", "latin-1"]
+    text = UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
+    delimiter = _find_delimiter(text)
+    sheet = _make_sheet(_split(text, delimiter), delimiter)
+    if delimiter != "," or decimal == "." or sheet.lengths[-SAMPLE_ROWS:].max() > 2:
+        return sheet
+    # Lines such as 1,5 are two whole numbers, or one number with a decimal comma.
+    single = _make_sheet(_split(text, _ONE_COLUMN), _ONE_COLUMN)
+    lines = single.cells[:, 0].tolist()
+    words = [line for line in lines if not is_number(line)]
+    numbers, name = lines[len(words) :], words[-1] if words else ""
+    if "," in name or not all(is_number(n) and "." not in n for n in numbers):
+        return sheet
+    if decimal or any(n.partition(",0")[2] or (name and "," not in n) for n in numbers):
+        return single
+    name = "" if name.startswith("#") else name
+    if 0 < len(name.split()) < 3:  # a longer line may be a title
+        return single
+    warn(
+        f"Lines such as 1,5 were read as {'one column' if name else 'two columns'}. "
+        "Use --decimal , for one number a line, or --decimal . for two."
+    )
+    return single if name else sheet
 
 
-def split(text: str, delimiter: str) -> Iterator[Row]:
+def spreadsheet(book: dict[Any, pd.DataFrame]) -> Sheet:
+    """The first sheet that holds a number."""
+    names = [k for k, frame in book.items() if any(is_number(str(c)) for c in frame.values.flat)]
+    if len(names) > 1:
+        warn(f"The file has {len(names)} sheets with numbers. Only {names[0]!r} was read.")
+    frame = book[(names or list(book))[0]]
+    floats = frame.map(lambda cell: cell if isinstance(cell, float) else np.nan).to_numpy(float)
+    rows = (list(map(str, row)) for row in frame.to_numpy())
+    return replace(_make_sheet(enumerate(rows, 1), ";"), floats=floats)
+
+
+def _split(text: str, delimiter: str) -> Iterator[Row]:
     lines: Iterable[str] = io.StringIO(text, newline=None)
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
@@ -69,25 +101,27 @@ def _swallowed_a_row(cell: str, delimiter: str, row: list[str]) -> bool:
     return sum(is_number(part.strip()) for part in parts) >= max(1, len(row) - 1)
 
 
-def find_delimiter(text: str) -> str:
-    """The delimiter under which most digits fall into cells that are numbers."""
-    head = "\n".join(re.split(r"\r\n?|\n", text[:2_000_000])[:SAMPLE_ROWS])
+def _find_delimiter(text: str) -> str:
+    """The one under which most digits fall into numbers; among words, that makes most cells."""
+    head = "\n".join(re.split(r"\r\n?|\n", text[:2_000_000], maxsplit=SAMPLE_ROWS)[:SAMPLE_ROWS])
 
-    def digits_read(delimiter: str) -> int:
+    def score(delimiter: str) -> tuple[int, int]:
         try:
-            rows = [[cell.strip(_PADDING) for cell in row] for _, row in split(head, delimiter)]
+            rows = [[c.strip(_PADDING) for c in row] for _, row in _split(head, delimiter) if row]
         except InducedError:
             rows = [line.split(delimiter) for line in head.split("\n")]
         numeric = [row for row in rows if any(map(is_number, row))]
-        if not numeric or max(statistics.multimode(map(len, numeric))) < 2:
-            return 0
-        return sum(sum(map(str.isdigit, c)) for row in numeric for c in row if is_number(c))
+        width = max(statistics.multimode(map(len, numeric or rows)), default=0)
+        if width < 2 or (delimiter == " " and not numeric):
+            return 0, 0
+        digits = sum(sum(map(str.isdigit, c)) for row in numeric for c in row if is_number(c))
+        return digits, 0 if digits else width
 
-    scores = {delimiter: digits_read(delimiter) for delimiter in _DELIMITERS if delimiter in head}
-    return max(scores, key=scores.__getitem__) if any(scores.values()) else ONE_COLUMN
+    scores = {delimiter: score(delimiter) for delimiter in _DELIMITERS if delimiter in head}
+    return max(scores, key=scores.__getitem__) if any(map(any, scores.values())) else _ONE_COLUMN
 
 
-def make_sheet(rows: Iterable[Row], delimiter: str) -> Sheet:
+def _make_sheet(rows: Iterable[Row], delimiter: str) -> Sheet:
     """Empty rows are left out."""
     rows = ((line, cells) for line, cells in rows if any(c.strip(_PADDING) for c in cells))
     lines, lengths, blocks = [], [], []

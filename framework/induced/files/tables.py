@@ -1,10 +1,7 @@
 """`read_table`: a user's file as a numeric DataFrame, or the reason why not."""
 
-import io
-import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +11,12 @@ import pandas as pd
 from induced.core.arrays import Array
 from induced.core.checks import one_of
 from induced.core.errors import InducedError, unknown, warn
+from induced.files.features import Columns, as_features
 from induced.files.layout import Layout, find_layout
-from induced.files.numbers import MISSING, is_number, is_text, parse_columns
-from induced.files.sheet import ONE_COLUMN, SAMPLE_ROWS, decode, find_delimiter, make_sheet, split
-from induced.model.inputs import as_inputs
+from induced.files.numbers import GAP, decimal_marks, is_number, is_word, parse_column
+from induced.files.sheet import spreadsheet, text_sheet
+from induced.model.inputs import as_inputs, with_plain_numbers
 
-_LARGE = 5_000_000  # characters
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
@@ -36,13 +33,17 @@ def read_table(
     *,
     header: bool | None = None,
     decimal: str | None = None,
+    encode: bool = False,
+    missing: str | None = None,
 ) -> pd.DataFrame:
     """Read delimited text, .npy, Parquet or Excel as a DataFrame of finite floats.
 
     `drop` names columns to leave out, whatever their case and padding. `header` and `decimal`
-    ("." or ",") settle a file that is ambiguous. `attrs["notes"]` lists what was passed over.
+    ("." or ",") settle a file that is ambiguous. `encode` turns a column of text into one column
+    of 0 and 1 for each of its values. `missing` is "drop", to leave out the rows that have a gap,
+    or "mean", to fill a gap with its column's mean. `attrs["notes"]` lists what was done.
     """
-    table = read_data(path, drop, None, header, decimal)
+    table = read_data(path, drop, None, header, decimal, encode, missing)
     if not isinstance(table.x, pd.DataFrame):
         raise InducedError(f"{path} has shape {table.x.shape}, so it is no table. Use numpy.load.")
     table.x.attrs["notes"] = table.notes
@@ -50,25 +51,37 @@ def read_table(
 
 
 def read_data(
-    path: str | Path, drop: Iterable[Any], target: Any, header: bool | None, decimal: str | None
+    path: str | Path,
+    drop: Iterable[Any],
+    target: Any,
+    header: bool | None,
+    decimal: str | None,
+    encode: bool = False,
+    missing: str | None = None,
 ) -> Table:
     file = Path(path).expanduser()
     one_of("decimal mark", decimal, (None, ".", ","))
+    one_of("value of missing", missing, (None, "drop", "mean"))
     drop = [drop] if isinstance(drop, str | int) else list(drop)
-    suffix = file.suffix.lower()
     if not file.exists():
         raise InducedError(f"The file {path} does not exist. Check its name and folder.")
     try:
-        if suffix == ".npy":
-            return _from_npy(file, drop, target)
-        if suffix in (".parquet", ".pq"):
-            return _from_frame(pd.read_parquet(file), drop, target)
-        if suffix in _SPREADSHEETS:
-            return _from_layout(_spreadsheet_layout(file, header), drop, target, decimal)
-        text = decode(file.read_bytes())
-        quick = _from_plain_csv(text, drop, target, header) if decimal != "," else None
-        return quick or _from_layout(_text_layout(text, header, decimal), drop, target, decimal)
-    except (OSError, ValueError, EOFError, ImportError, zipfile.BadZipFile) as error:
+        content = _open(file)
+        if isinstance(content, np.ndarray):
+            if content.ndim > 2 and (drop or target is not None or missing):
+                raise InducedError(
+                    f"it has shape {content.shape}, so it has no columns to work on."
+                )
+            return Table(as_inputs(content).values)
+        if isinstance(content, pd.DataFrame):
+            columns = _from_frame(content, drop, target)
+        else:
+            sheet = (
+                spreadsheet(content) if isinstance(content, dict) else text_sheet(content, decimal)
+            )
+            columns = _from_layout(find_layout(sheet, header), drop, target, decimal)
+        return Table(*as_features(columns, target is not None, encode, missing), columns.notes)
+    except InducedError as error:
         raise InducedError(f"Cannot read {path}: {error}") from error
 
 
@@ -82,148 +95,101 @@ def standardize(x: Any) -> Any:
     return pd.DataFrame(scaled, x.index, x.columns) if isinstance(x, pd.DataFrame) else scaled
 
 
-def _from_plain_csv(text: str, drop: list[Any], target: Any, header: bool | None) -> Table | None:
-    """A large file that is all numbers and commas, through NumPy's far quicker parser.
-
-    None for any other, which is then read cell by cell and has its faults named.
-    """
-    if len(text) < _LARGE or find_delimiter(text) != ",":
-        return None
+def _open(file: Path) -> Any:
+    """A DataFrame, an array that is no table, a workbook's sheets by name, or the bytes of text."""
+    suffix = file.suffix.lower()
     try:
-        layout = find_layout(make_sheet(islice(split(text, ","), SAMPLE_ROWS), ","), header)
-        lines = islice(io.StringIO(text, newline=None), layout.body.lines[0] - 1, None)
-        values = np.loadtxt(lines, delimiter=",", comments=None, ndmin=2)
-    except ValueError:
-        return None
-    # Every column must be a named one; and two columns may be one with decimal commas.
-    is_plain = list(layout.names) == list(range(values.shape[1])) and values.shape[1] > 2
-    if not is_plain or layout.empty or not np.isfinite(values).all():
-        return None
-    table = _from_frame(pd.DataFrame(values, columns=list(layout.names.values())), drop, target)
-    return None if _ends_in_total(table.x.to_numpy()) else Table(table.x, table.y, layout.notes)
-
-
-def _ends_in_total(values: Array) -> bool:
-    sums = values[:-1].sum(axis=0)
-    return len(values) > 3 and values.shape[1] > 1 and np.allclose(values[-1], sums, 1e-4, 0)
-
-
-def _text_layout(text: str, header: bool | None, decimal: str | None) -> Layout:
-    delimiter = find_delimiter(text)
-    sheet = make_sheet(split(text, delimiter), delimiter)
-    if delimiter != "," or decimal == "." or sheet.lengths[-SAMPLE_ROWS:].max() > 2:
-        return find_layout(sheet, header)
-    # Lines such as 1,5 are two whole numbers, or one number with a decimal comma.
-    single = make_sheet(split(text, ONE_COLUMN), ONE_COLUMN)
-    lines = single.cells[:, 0].tolist()
-    words = [line for line in lines if not is_number(line)]
-    numbers = lines[len(words) :]
-    if not all(is_number(n) and "." not in n for n in numbers) or (words and "," in words[-1]):
-        return find_layout(sheet, header)
-    if words or decimal == "," or any(len(n.partition(",0")[2]) > 0 for n in numbers):
-        return find_layout(single, header)
-    warn("Lines such as 1,5 were read as two columns. For decimal commas, use --decimal ,")
-    return find_layout(sheet, header)
-
-
-def _spreadsheet_layout(file: Path, header: bool | None) -> Layout:
-    def text(cell: Any) -> str:
-        # With an exponent, a cell that the sheet knows to be a number is never ambiguous.
-        return f"{cell:.17e}" if isinstance(cell, float) else str(cell)
-
-    book = pd.read_excel(file, sheet_name=None, header=None, dtype=object, keep_default_na=False)
-    names = [
-        name for name, frame in book.items() if any(map(is_number, map(text, frame.values.flat)))
-    ]
-    names = names or list(book)
-    if len(names) > 1:
-        warn(
-            f"{file} has {len(names)} sheets with numbers. Only the first, {names[0]!r}, was read."
+        if suffix in (".parquet", ".pq"):
+            return pd.read_parquet(file)
+        if suffix in _SPREADSHEETS:
+            return pd.read_excel(file, None, header=None, dtype=object, keep_default_na=False)
+        if suffix != ".npy":
+            return file.read_bytes()
+        with file.open("rb") as stream:
+            array = np.lib.format.read_array(stream, allow_pickle=False)
+        if array.dtype.names:
+            return pd.DataFrame(array)
+        return (
+            pd.DataFrame(array, columns=range(1, array.shape[1] + 1)) if array.ndim == 2 else array
         )
-    rows = ([text(cell) for cell in row] for row in book[names[0]].to_numpy())
-    return find_layout(make_sheet(enumerate(rows, 1), ";"), header)
+    except Exception as error:  # a damaged file can make a library raise anything
+        raise InducedError(f"{type(error).__name__}: {error}") from error
 
 
-def _from_layout(layout: Layout, drop: list[Any], target: Any, decimal: str | None) -> Table:
-    body, names = layout.body, layout.names
-    kept, target_at = _choose_columns(names, drop, target, ignored=layout.empty)
-    dropped = set(map(_plain, drop))
-    if empty := [name for name in layout.empty if _plain(name) not in dropped]:
-        warn(f"These columns have no values, and were left out: {', '.join(empty)}.")
-    y = None
-    if target_at is not None:
-        cells = body.cells[:, target_at].tolist()
-        if all(map(is_text, cells)):
-            y = np.array(cells, dtype=object)
-    parsed = kept + ([target_at] if target_at is not None and y is None else [])
-    for j in kept:
-        sample = [c for c in body.cells[:SAMPLE_ROWS, j].tolist() if not MISSING.fullmatch(c)]
-        if sample and not any(map(is_number, sample)):
-            raise InducedError(
-                f"column {names[j]!r} holds text, such as {sample[0]!r} near line {body.lines[0]}. "
-                f"Leave it out with --drop {str(names[j])!r} (drop= in Python)."
-            )
+def _from_frame(frame: pd.DataFrame, drop: list[Any], target: Any) -> Columns:
+    chosen = with_plain_numbers(
+        frame.iloc[:, _choose(dict(enumerate(frame.columns)), drop, target)]
+    )
+    return Columns(
+        chosen,
+        lambda i, j: f"row {frame.index[i]}, column {chosen.columns[j]!r}: the cell is empty",
+    )
 
-    def place(row: int, column: int) -> str:
-        j = parsed[column]
-        return f"line {body.lines[row]}, column {j + 1}" + f" ({names[j]!r})" * layout.has_header
 
-    values = parse_columns([body.cells[:, j] for j in parsed], body.delimiter, decimal, place)
-    if len(parsed) > len(kept):
-        values, y = values[:, :-1], values[:, -1]
-    if _ends_in_total(values):
+def _from_layout(layout: Layout, drop: list[Any], target: Any, decimal: str | None) -> Columns:
+    body, names, floats = layout.body, layout.names, layout.body.floats
+    empty = {_plain(name): name for name in layout.empty}
+    chosen = _choose(
+        names, [name for name in drop if empty.pop(_plain(name), None) is None], target
+    )
+    if empty:
+        warn(f"These columns have no values, and were left out: {', '.join(empty.values())}.")
+
+    def place(j: int) -> Callable[[int], str]:
+        name = f" ({names[j]!r})" * layout.has_header
+        hint = "" if layout.has_header else " (if that line is the header, use --header yes)"
+        return lambda i: f"line {body.lines[i]}, column {j + 1}{name}{hint * (i == 0)}"
+
+    def describe_gap(i: int, k: int) -> str:
+        cell = body.cells[i, chosen[k]]
+        return f"{place(chosen[k])(i)}: the cell {f'holds {cell!r}' if cell else 'is empty'}"
+
+    parsed: dict[int, Any] = {}
+    for j in filter(lambda j: _holds_text(body.cells[:, j]), chosen):
+        parsed[j] = np.array([None if GAP.fullmatch(c) else c for c in body.cells[:, j]], object)
+    numeric = [j for j in chosen if j not in parsed]
+    # What a spreadsheet holds as a number is never ambiguous, and says nothing of its text.
+    known = np.full(body.cells.shape[1], np.nan)[None] if floats is None else floats[body.lines - 1]
+    cells = [np.where(np.isnan(known[:, j]), body.cells[:, j], "") for j in numeric]
+    marks = [decimal] * len(cells) if decimal else decimal_marks(cells, body.delimiter)
+    for j, column, mark in zip(numeric, cells, marks):
+        parsed[j] = np.fmax(parse_column(column, mark, place(j)), known[:, j])
+    features = np.array([parsed[j] for j in numeric if target is None or j != chosen[-1]])
+    if (
+        len(features) > 1
+        and len(body.lines) > 3
+        and np.allclose(features[:, -1], features[:, :-1].sum(axis=1), 1e-4, 0)
+    ):
         warn(f"Line {body.lines[-1]} is the sum of the others. If it is a total, delete it.")
-    frame = pd.DataFrame(values, _row_labels(layout.labels), [names[j] for j in kept])
-    return Table(frame, y, layout.notes)
+    frame = pd.DataFrame({j: parsed[j] for j in chosen}, layout.labels)
+    return Columns(frame.set_axis([names[j] for j in chosen], axis=1), describe_gap, layout.notes)
 
 
-def _row_labels(cells: Array | None) -> list[Any] | None:
-    if cells is None:
-        return None
-    labels: list[str] = cells.tolist()
-    whole = all(label.isdecimal() and str(int(label)) == label for label in labels)
-    return list(map(int, labels)) if whole else labels
-
-
-def _from_npy(file: Path, drop: list[Any], target: Any) -> Table:
-    with file.open("rb") as stream:
-        array = np.lib.format.read_array(stream, allow_pickle=False)
-    if array.dtype.names:
-        return _from_frame(pd.DataFrame(array), drop, target)
-    if array.ndim == 2:
-        return _from_frame(pd.DataFrame(array, columns=range(1, array.shape[1] + 1)), drop, target)
-    if array.ndim > 2 and (drop or target is not None):
-        raise InducedError(f"it has shape {array.shape}, so it has no columns to drop or predict.")
-    return Table(as_inputs(array).values)
-
-
-def _from_frame(frame: pd.DataFrame, drop: list[Any], target: Any) -> Table:
-    kept, target_at = _choose_columns(dict(enumerate(frame.columns)), drop, target)
-    x = frame.iloc[:, kept]
-    y = None if target_at is None else frame.iloc[:, target_at].to_numpy()
-    return Table(pd.DataFrame(as_inputs(x).values.astype(float), x.index, x.columns), y)
+def _holds_text(column: Array) -> bool:
+    """A few words among numbers are mistakes, and no classes."""
+    filled = column[column != ""]
+    sample = filled[:: 1 + len(filled) // 200].tolist()
+    return sum(map(is_word, sample)) > sum(map(is_number, sample))
 
 
 def _plain(name: Any) -> str:
     return " ".join(str(name).split()).casefold()
 
 
-def _choose_columns(
-    names: dict[int, Any], drop: list[Any], target: Any, ignored: Iterable[str] = ()
-) -> tuple[list[int], int | None]:
-    def find(wanted: Any) -> list[int]:
+def _choose(names: dict[int, Any], drop: list[Any], target: Any) -> list[int]:
+    """The positions of the features, and last that of the target if there is one."""
+
+    def find(wanted: Any) -> int:
         exact = [j for j, name in names.items() if str(name) == str(wanted)]
         found = exact or [j for j, name in names.items() if _plain(name) == _plain(wanted)]
         if not found:
             raise unknown("column", wanted, map(str, names.values()))
         if len(found) > 1:
             raise InducedError(f"{len(found)} columns are named {wanted!r}. Rename all but one.")
-        return found
+        return found[0]
 
-    already_out = set(map(_plain, ignored))
-    out = {j for wanted in drop if _plain(wanted) not in already_out for j in find(wanted)}
-    target_at = None if target is None else find(target)[0]
-    kept = [j for j in names if j not in out and j != target_at]
-    if not kept:
+    last = [] if target is None else [find(target)]
+    out = {*map(find, drop), *last}
+    if not (kept := [j for j in names if j not in out]):
         raise InducedError("no column is left as a feature. Drop fewer.")
-    return kept, target_at
+    return kept + last

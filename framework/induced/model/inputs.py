@@ -110,8 +110,17 @@ def as_numbers(x: Any, name: str) -> Array:
         ) from error
 
 
-def _frame_values(frame: pd.DataFrame, name: str) -> Array:
+def with_plain_numbers(frame: pd.DataFrame) -> pd.DataFrame:
+    """Columns that hold numbers as Python objects, such as Decimals, as columns of numbers."""
     frame = frame.infer_objects()
+    for j in np.flatnonzero([dtype.kind == "O" for dtype in frame.dtypes]):
+        if pd.api.types.infer_dtype(frame.iloc[:, j].dropna()) in ("decimal", "boolean"):
+            frame.isetitem(j, frame.iloc[:, j].to_numpy(float, na_value=np.nan))
+    return frame
+
+
+def _frame_values(frame: pd.DataFrame, name: str) -> Array:
+    frame = with_plain_numbers(frame)
     for column, dtype in frame.dtypes.items():
         if dtype.kind not in "biuf" and len(frame):
             raise InducedError(

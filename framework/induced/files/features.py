@@ -1,0 +1,81 @@
+"""From columns with words and gaps to a table of numbers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from induced.core import limits
+from induced.core.arrays import Array
+from induced.core.errors import InducedError, warn
+from induced.model.inputs import as_inputs
+
+_FEW_CLASSES = 10
+
+
+@dataclass(frozen=True)
+class Columns:
+    frame: pd.DataFrame  # numbers or text, with gaps
+    describe_gap: Callable[[int, int], str]  # by row and column
+    notes: list[str] = field(default_factory=list)
+
+
+def as_features(
+    columns: Columns, last_is_target: bool, encode: bool, missing: str | None
+) -> tuple[pd.DataFrame, Array | None]:
+    """x and y. What was done is added to the notes."""
+    frame, notes, count = columns.frame, columns.notes, columns.frame.shape[1] - last_is_target
+    for name, column in frame.iloc[:, :count].items():
+        if _is_text(column) and not encode:
+            raise InducedError(
+                f"column {name!r} holds text, such as {column.dropna().iloc[0]!r}. Leave it out "
+                f"with --drop {str(name)!r}, or make it one-hot with --encode (in Python, drop= or "
+                "encode=True)."
+            )
+    gaps = frame.isna().to_numpy()
+    if gaps.any() and not missing:
+        row, position = np.argwhere(gaps)[0].tolist()
+        raise InducedError(
+            f"{columns.describe_gap(row, position)}. Fill it in, --drop the column, or use "
+            "--missing drop or --missing mean (missing= in Python)."
+        )
+    # A target is never made up.
+    if (lost := gaps[:, 0 if missing == "drop" else count :].any(axis=1)).any():
+        if lost.all():
+            raise InducedError("every row has a gap. --drop the columns that have most.")
+        notes.append(f"Rows left out for a gap: {lost.sum():,} of {len(lost):,}.")
+        frame, gaps = frame[~lost], gaps[~lost]
+    x = frame.iloc[:, :count]
+    if (blank := gaps.all(axis=0)).any() and len(x):
+        raise InducedError(f"column {x.columns[blank.argmax()]!r} has only gaps. --drop it.")
+    if encode:
+        x = pd.concat([_one_hot(c, notes) if _is_text(c) else c for _, c in x.items()], axis=1)
+    if gaps.any():
+        notes.append(f"Gaps filled with their column's mean: {gaps.sum():,}.")
+        x = x.apply(
+            lambda c: (
+                c.astype(float).fillna(c.astype(float).mean()) if c.dtype.kind in "biuf" else c
+            )
+        )
+    y = frame.iloc[:, -1].infer_objects().to_numpy() if last_is_target else None
+    return pd.DataFrame(as_inputs(x).values.astype(float), x.index, x.columns), y
+
+
+def _is_text(column: pd.Series) -> bool:
+    return bool(column.dtype.kind in "OSU" and column.notna().any())
+
+
+def _one_hot(column: pd.Series, notes: list[str]) -> pd.DataFrame:
+    """A column `name=value` for each value. A gap is a gap in all of them."""
+    codes, values = pd.factorize(column.map(str, "ignore").astype(object), sort=True)
+    name, way_out = repr(column.name), f"Leave it out with --drop {str(column.name)!r}"
+    limits.require_memory(f"Encoding {name}", 32 * len(codes) * len(values), f"{way_out}.")
+    if len(values) > max(_FEW_CLASSES, len(codes) / 2):
+        warn(
+            f"Column {name} has {len(values):,} different values, such as {values[0]!r}, in "
+            f"{len(codes):,} rows. {way_out} if they are names, dates or numbers with units."
+        )
+    notes.append(f"Column {name} was encoded as {len(values)} columns of 0 and 1.")
+    ones = np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(len(values)))
+    return pd.DataFrame(ones, column.index, [f"{column.name}={value}" for value in values])
