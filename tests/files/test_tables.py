@@ -43,6 +43,8 @@ def test_wine():
         "a,,b\n1.5,,-2\n30,,0.25\n",
         "My table, of 2024\nsecond line\n\na;b\n1,5;-2\n30;0,25\n",
         "Year:,2024\na,b\n1.5,-2\n30,0.25\n",
+        "Author:,Ann\nDate:,2020-01-01\n,m,h\n0,1.5,-2\n1,30,0.25\n",
+        "Masses, of May\n\nm,s\n1.5,-2\n30,0.25\n",
         "sep=;\na;b\n1.5;-2\n30;0.25\n",
         "My table\n1.5,-2\n30,0.25\n",
         "# made today\n# a b\n1.5 -2\n# halfway\n30 0.25\n",
@@ -97,6 +99,7 @@ def test_number_forms(read, text, expected):
         ("a\tb\n1.234\t2\n5\t6\n", "line 2, column 1.*ambiguous"),
         ("a;b\n1,5;2\n2.5;6\n", "line 3, column 1.*decimal mark"),
         ("0,1\n0.5,1.5\n", "header or data"),
+        ("x\n#DIV/0!\n2.25\n", "line 2, column 1"),
         ("400,402,404,406\n0.1,0.2,0.3,0.4\n0.5,0.4,0.7,0.2\n", "header or data.*--header"),
         ("400.5;401;401.5\n0.1;0.9;0.3\n0.5;0.4;0.7\n", "header or data"),
         ("40,41,43,45,50,55,60,70\n120,31,97,12,64,5,80,33\n", "header or data"),
@@ -291,3 +294,7 @@ def test_what_encode_and_missing_do_not_cover_up(read):
         read("a,b\n1,NA\nNA,2\n", missing="drop")
     with pytest.warns(InducedWarning, match="20 different values, such as '0%'"):
         read("a,b\n" + "".join(f"{k}%,1.5\n" for k in range(20)), encode=True)
+    with pytest.warns(InducedWarning, match="numbers with units"):
+        read("a,b\n$1.50,2\n$3,4\n", encode=True)
+    with pytest.warns(InducedWarning, match="'RED' and 'red'"):
+        assert read("a,b\nred,1\nRED,2\né,3\ne\u0301,4\n", encode=True).shape == (4, 4)

@@ -1,5 +1,7 @@
 """From columns with words and gaps to a table of numbers."""
 
+import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -12,6 +14,7 @@ from induced.core.errors import InducedError, warn
 from induced.model.inputs import as_inputs
 
 _FEW_CLASSES = 10
+_AMOUNT = re.compile(r"[$€£(]? ?[-+]?[\d.,]+( ?[%$€£)]| \w+)?")
 
 
 @dataclass(frozen=True)
@@ -68,14 +71,23 @@ def _is_text(column: pd.Series) -> bool:
 
 def _one_hot(column: pd.Series, notes: list[str]) -> pd.DataFrame:
     """A column `name=value` for each value. A gap is a gap in all of them."""
-    codes, values = pd.factorize(column.map(str, "ignore").astype(object), sort=True)
+    codes, values = pd.factorize(column.map(_tidy, "ignore").astype(object), sort=True)
     name, way_out = repr(column.name), f"Leave it out with --drop {str(column.name)!r}"
     limits.require_memory(f"Encoding {name}", 32 * len(codes) * len(values), f"{way_out}.")
-    if len(values) > max(_FEW_CLASSES, len(codes) / 2):
+    if len(values) > max(_FEW_CLASSES, len(codes) / 2) or all(map(_AMOUNT.fullmatch, values)):
         warn(
             f"Column {name} has {len(values):,} different values, such as {values[0]!r}, in "
             f"{len(codes):,} rows. {way_out} if they are names, dates or numbers with units."
         )
+    loose = pd.Index([unicodedata.normalize("NFKC", v).casefold().rstrip(".") for v in values])
+    if loose.has_duplicates:
+        alike = " and ".join(map(repr, values[loose == loose[loose.duplicated()][0]]))
+        warn(f"Column {name} has {alike}, which were taken for different values.")
     notes.append(f"Column {name} was encoded as {len(values)} columns of 0 and 1.")
     ones = np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(len(values)))
     return pd.DataFrame(ones, column.index, [f"{column.name}={value}" for value in values])
+
+
+def _tidy(value: object) -> str:
+    """Without the differences that cannot be seen."""
+    return unicodedata.normalize("NFC", " ".join(str(value).split()))

@@ -10,9 +10,10 @@ from induced.core.errors import InducedError, warn
 from induced.files.numbers import is_missing, is_number, is_word, readings
 from induced.files.sheet import SAMPLE_ROWS, Sheet
 
+_COMPARED_ROWS = 20
 _SYMBOL = (
     r"([pnuµμmcdhkMG]?(m|g|s|l|L|mol|Pa|bar|Hz|V|A|W|Wh|J|N|K|cal|eV)|°[CF]?|%|[$€£]|USD|EUR|h|dB"
-    r"|pp[mb]|deg[CF]?|rad|rpm|psi|mph|mmHg|in|ft|oz|(lb|sec|min|hr|yr|hour|day|year)s?|1)"
+    r"|pp[mb]|deg[CF]?|rad|rpm|psi|mph|mmHg|in|ft|oz|(lb|sec|min|hr|yr)s?|hours|days|years|1)"
     r"(\^?-?\d|[²³])?"
 )
 _UNIT = re.compile(rf"\(.*\)|\[.*\]|{_SYMBOL}([/*· ]{_SYMBOL})*")
@@ -23,7 +24,7 @@ class Head:
 
     def __init__(self, sheet: Sheet) -> None:
         self.sheet, self.rows = sheet, sheet.cells[:SAMPLE_ROWS].tolist()
-        plain = [row for row in self.rows if not row[0].startswith("#")]
+        plain = [row for row in self.rows if not _is_remark(row)]
         data = _with_numbers(plain) or _with_numbers(self.rows) or plain[1:]
         if not data:
             raise InducedError("no row holds a number. Give a table with one input a row.")
@@ -33,7 +34,8 @@ class Head:
             j
             for j in self.usual
             if _most(is_number(row[j]) for row in data)
-            and _most(row[0].startswith("#") or not is_word(row[j]) for row in below)
+            and sum(is_word(row[j]) for row in below if not _is_remark(row))
+            <= max(3, len(below) / 2)
         ]
         clean = (row for row in data if all(is_number(row[j]) for j in self.numeric))
         self.clean = self.rows.index(next(clean, data[0]))  # the first row that is surely data
@@ -43,6 +45,8 @@ class Head:
 
     def is_title(self, row: list[str]) -> bool:
         cells = [cell for cell in row if cell]
+        if cells[0].endswith(":"):
+            return True
         if not self.numeric:  # among words, only its length tells
             return row[0].startswith("#") or 2 * len(cells) <= len(self.usual)
         if not is_word(cells[0]) or all(row[j] and not is_word(row[j]) for j in self.numeric):
@@ -57,7 +61,7 @@ class Head:
         first, *rest = self.rows[i]
         if first == "#" and self.sheet.delimiter == " ":
             return [*rest, ""]
-        return [first.lstrip("# ") or first, *rest]
+        return [first if is_missing(first) else first.lstrip("# ") or first, *rest]
 
     def find_header(self, header: bool | None) -> int | None:
         if header is False or not self.numeric:
@@ -65,15 +69,21 @@ class Head:
         possible = [i for i in range(self.clean) if self._may_name(i)]
         if not possible:
             return self.untitled if header else self._header_of_numbers(self.untitled)
-        complete = [i for i in possible if self._names_all(i)]
+        steps = np.diff(self.sheet.lines[: self.clean + 2])
+        titles = [i for i in possible if i + 1 in possible and steps[i] > steps[i + 1]]  # set apart
+        complete = [i for i in possible if i not in titles and self._names_all(i)]
         at = (complete or possible)[-1]
-        if at - 1 in complete and self.holds_units(at):
-            return at - 1
+        if at - 1 not in complete:
+            return at
+        first, second = self.sheet.lines[at - 1 : at + 1]
         above = [cell for cell in self.rows[at - 1] if cell]
+        if len(above) > 1 and self.holds_units(at):
+            return at - 1
         # A title with one comma in it looks like two names, but for its spaces.
-        is_prose = len(above) < 3 and (len(above) < 2 or " " in "".join(above))
-        if at - 1 in complete and not is_prose and not above[0].startswith("#"):
-            first, second = self.sheet.lines[[at - 1, at]]
+        is_prose = len(above) < 2 or (len(above) == 2 and " " in "".join(above))
+        if not _is_remark(above) and (
+            not is_prose or re.search(r"\d[.,\uff0e]\d", self.rows[at][0])
+        ):
             warn(f"Lines {first} and {second} both look like names. Line {first} was passed over.")
         return at
 
@@ -83,7 +93,7 @@ class Head:
         units = sum(
             bool(_UNIT.fullmatch(cell)) and not is_number(cell.strip("()")) for cell in cells
         )
-        return 2 * units > len(cells) and all(map(is_word, cells))
+        return 2 * units > len(cells) and len("".join(cells)) > 1 and all(map(is_word, cells))
 
     def _may_name(self, i: int) -> bool:
         """Mostly words, or words beside rising numbers such as years."""
@@ -96,8 +106,9 @@ class Head:
             return False
         over = [cells[j] for j in self.numeric if cells[j]] or named
         words, numbers = sum(map(is_word, over)), [cell for cell in over if is_number(cell)]
-        is_axis = _counts_up(numbers) or self._signs_of_an_axis(i) > 1
-        return words > len(numbers) or (words > 0 and is_axis)
+        if not 0 < words <= len(numbers):
+            return words > 0
+        return _counts_up(numbers) or self._signs_of_an_axis(i) > 1
 
     def _names_all(self, i: int) -> bool:
         """Unlike a first row of data with gaps in it, or ND,ND."""
@@ -105,7 +116,8 @@ class Head:
         names = [cells[j] for j in self.usual[not cells[self.usual[0]] :]]
         is_mixed = any(map(is_number, names)) and not _counts_up(list(filter(is_number, names)))
         is_distinct = all(names) and len(set(names)) == len(names)
-        return is_distinct and not is_mixed and any(is_word(cells[j]) for j in self.numeric)
+        is_worded = any(is_word(cells[j]) for j in self.numeric) and not cells[0].endswith(":")
+        return is_distinct and is_worded and not is_mixed
 
     def _header_of_numbers(self, at: int) -> int | None:
         # pandas writes 0,1,2,... over unnamed columns, after an empty cell if it has an index.
@@ -129,7 +141,7 @@ class Head:
     def _signs_of_an_axis(self, i: int) -> int:
         """In how many ways row i's numbers are like wavelengths or years, and unlike the rest."""
         columns = [j for j in self.numeric if is_number(self.rows[i][j])]
-        cells = [[row[j] for j in columns] for row in self.rows[i:]]
+        cells = [[row[j] for j in columns] for row in self.rows[i : i + _COMPARED_ROWS]]
         cells = [row for row in cells if all(map(is_number, row))]
         if len(columns) < 2 or len(cells) < 2:
             return 0
@@ -153,6 +165,10 @@ def are_labels(sheet: Sheet, start: int = 0) -> bool:
     """Whether the first column holds words, or counts the rows."""
     cells = sheet.cells[start : start + SAMPLE_ROWS, 0].tolist()
     return all(map(is_word, cells)) or (cells[0] in ("0", "1") and _counts_up(cells, least=1))
+
+
+def _is_remark(row: list[str]) -> bool:
+    return row[0].startswith("#") or row[0].endswith(":")
 
 
 def _with_numbers(rows: list[list[str]]) -> list[list[str]]:

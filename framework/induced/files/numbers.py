@@ -33,6 +33,7 @@ _FORMS = {
     decimal: (_pattern(decimal, grouper), str.maketrans(decimal, ".", grouper + _SPACERS))
     for decimal, grouper in (".,", ",.")
 }
+_EITHER = re.compile("|".join([*(form[0].pattern for form in _FORMS.values()), "(?ai:true|false)"]))
 
 
 def readings(cell: str) -> dict[str, float]:
@@ -48,7 +49,7 @@ def readings(cell: str) -> dict[str, float]:
 
 
 def is_number(cell: str) -> bool:
-    return bool(readings(cell))
+    return bool(_EITHER.fullmatch(cell.replace("\u2212", "-")))
 
 
 def is_missing(cell: str) -> bool:
@@ -70,8 +71,8 @@ def decimal_marks(columns: list[Array], delimiter: str) -> list[str | None]:
 
 def _certain_mark(column: Array) -> str | None:
     """The decimal mark of the column's first number that only one mark can read."""
-    marked = (np.strings.find(column, ".") >= 0) | (np.strings.find(column, ",") >= 0)
-    return next((next(iter(r)) for r in map(readings, column[marked]) if len(r) == 1), None)
+    found = (readings(cell) for cell in column if "." in cell or "," in cell)
+    return next((next(iter(marks)) for marks in found if len(marks) == 1), None)
 
 
 def _plain_point(column: Array, delimiter: str) -> str | None:
@@ -92,7 +93,7 @@ def parse_column(column: Array, mark: str | None, place: Callable[[int], str]) -
             else np.strings.replace(np.strings.replace(column, ".", "x"), ",", ".")
         )
         with contextlib.suppress(ValueError):
-            values[column != ""] = plain[column != ""].astype(float)
+            values[:] = [float(cell or "nan") for cell in plain.tolist()]
     for i in np.flatnonzero(~np.isfinite(values)):
         try:
             values[i] = _parse(column[i], mark)

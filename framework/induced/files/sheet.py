@@ -43,7 +43,7 @@ class Sheet:
 
 def text_sheet(data: bytes, decimal: str | None) -> Sheet:
     encodings = [json.detect_encoding(data), "cp1252", "latin-1"]
-    text = UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
+    text = UnicodeDammit(data or b"\n", user_encodings=encodings).unicode_markup or ""
     delimiter = _find_delimiter(text)
     sheet = _make_sheet(_split(text, delimiter), delimiter)
     if delimiter != "," or decimal == "." or sheet.lengths[-SAMPLE_ROWS:].max() > 2:

@@ -17,6 +17,7 @@ from induced.files.numbers import GAP, decimal_marks, is_number, is_word, parse_
 from induced.files.sheet import spreadsheet, text_sheet
 from induced.model.inputs import as_inputs, with_plain_numbers
 
+_CELLS_SAMPLED = 50
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
@@ -150,16 +151,13 @@ def _from_layout(layout: Layout, drop: list[Any], target: Any, decimal: str | No
     numeric = [j for j in chosen if j not in parsed]
     # What a spreadsheet holds as a number is never ambiguous, and says nothing of its text.
     known = np.full(body.cells.shape[1], np.nan)[None] if floats is None else floats[body.lines - 1]
-    cells = [np.where(np.isnan(known[:, j]), body.cells[:, j], "") for j in numeric]
+    cells = [body.cells[:, j] for j in numeric]
+    if floats is not None:
+        cells = [np.where(np.isnan(known[:, j]), body.cells[:, j], "") for j in numeric]
     marks = [decimal] * len(cells) if decimal else decimal_marks(cells, body.delimiter)
     for j, column, mark in zip(numeric, cells, marks):
         parsed[j] = np.fmax(parse_column(column, mark, place(j)), known[:, j])
-    features = np.array([parsed[j] for j in numeric if target is None or j != chosen[-1]])
-    if (
-        len(features) > 1
-        and len(body.lines) > 3
-        and np.allclose(features[:, -1], features[:, :-1].sum(axis=1), 1e-4, 0)
-    ):
+    if _ends_in_total([parsed[j] for j in numeric if target is None or j != chosen[-1]]):
         warn(f"Line {body.lines[-1]} is the sum of the others. If it is a total, delete it.")
     frame = pd.DataFrame({j: parsed[j] for j in chosen}, layout.labels)
     return Columns(frame.set_axis([names[j] for j in chosen], axis=1), describe_gap, layout.notes)
@@ -167,9 +165,14 @@ def _from_layout(layout: Layout, drop: list[Any], target: Any, decimal: str | No
 
 def _holds_text(column: Array) -> bool:
     """A few words among numbers are mistakes, and no classes."""
-    filled = column[column != ""]
-    sample = filled[:: 1 + len(filled) // 200].tolist()
+    filled = np.flatnonzero(column)
+    sample = column[filled[:: 1 + len(filled) // _CELLS_SAMPLED]].tolist()
     return sum(map(is_word, sample)) > sum(map(is_number, sample))
+
+
+def _ends_in_total(columns: list[Array]) -> bool:
+    ends = [(c[-1], np.nansum(c[:-1])) for c in columns if len(c) > 3 and np.isfinite(c[-1])]
+    return len(ends) > 1 and all(np.isclose(last, total, 1e-4, 0) for last, total in ends)
 
 
 def _plain(name: Any) -> str:
