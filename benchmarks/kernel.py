@@ -13,14 +13,16 @@ X = np.random.default_rng(0).normal(size=(1000, 20))
 FEW = 120  # inputs for the Gauss-Hermite rule, whose cost per pair does not depend on how many
 
 
+def walk_by_hand(average, depth, most, x, cw, cb):
+    k = cb + cw * x @ x.T / x.shape[1]
+    for _ in range(depth - 1):
+        std = jnp.sqrt(jnp.diag(k))
+        k = cb + cw * average(std[:, None], std, jnp.clip(k / jnp.outer(std, std), -most, most))
+    return k
+
+
 def by_hand(average):
-    @jax.jit
-    def kernel(x, cw, cb):
-        k = cb + cw * x @ x.T / x.shape[1]
-        for _ in range(DEPTH - 1):
-            std = jnp.sqrt(jnp.diag(k))
-            k = cb + cw * average(std[:, None], std, jnp.clip(k / jnp.outer(std, std), -1, 1))
-        return k
+    kernel = jax.jit(lambda x, cw, cb: walk_by_hand(average, DEPTH, 1, x, cw, cb))
 
     def call(*arguments):
         with jax.enable_x64(True):
@@ -38,7 +40,7 @@ def gauss_hermite(count):
         inner = jnp.tanh(std2[:, None, None] * mixed) @ weights
         return (jnp.tanh(std1[..., None] * u) * inner) @ weights
 
-    return by_hand(average)
+    return average
 
 
 def arc_cosine(std1, std2, rho):
@@ -65,7 +67,7 @@ def memory():
 
 
 if __name__ == "__main__":
-    rule, fine, relu = gauss_hermite(25), gauss_hermite(300), by_hand(arc_cosine)
+    rule, fine, relu = map(by_hand, (gauss_hermite(25), gauss_hermite(300), arc_cosine))
     for cw, cb in ((1.5, 0.05), (1.0, 0.5)):
         compare(f"tanh, cw {cw}, cb {cb}", lambda z: jnp.tanh(z), cw, cb, rule, FEW, fine)
     compare("relu, cw 2", "relu", 2.0, 0.0, relu, len(X), relu)
