@@ -27,7 +27,7 @@ def rbf(x, y):
 def diabetes():
     """Five folds, so that each row is predicted once."""
     x, y = load_diabetes(return_X_y=True, scaled=False)
-    found = {name: np.empty((2, len(y))) for name in ("relu", "tanh", "RBF")}
+    found = {name: np.empty((2, len(y))) for name in ("relu", "erf", "RBF")}
     for train, test in KFold(5, shuffle=True, random_state=0).split(x):
         z = StandardScaler().fit(x[train]).transform(x)
         target = (y - y[train].mean()) / y[train].std()
@@ -49,7 +49,7 @@ def digits():
     x, y = load_digits(return_X_y=True)
     x, new, y, truth = train_test_split(x / 8 - 1, y, test_size=0.5, random_state=0, stratify=y)
     labels = {"RBF": rbf(x, np.eye(10)[y] - 0.1).predict(new).argmax(axis=1)}
-    for name in ("relu", "tanh"):
+    for name in ("relu", "erf"):
         gp = induced.gaussian_process(network(name), x, y, learn=LEARN, likelihood="categorical")
         labels[name] = gp.predict(new)["label"].to_numpy()
     for name, label in labels.items():

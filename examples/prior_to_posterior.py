@@ -36,5 +36,5 @@ print(f"noise: {run['posterior']['noise'].median():.3f} by NUTS, {gp.noise:.3f} 
 for axes, title in ((before, "Prior"), (after, "Posterior")):
     axes.plot(x[:, 0], y, "k.", label="data")
     axes.set(title=f"{title}: median and 95% band of f", xlabel="x")
-    axes.legend(loc="upper left")
+    axes.legend(loc="lower center")
 figure.savefig("posterior.png", dpi=120)

@@ -61,7 +61,7 @@ def test_values_and_gradients_on_awkward_rows(activation, ntk, depth):
         # With no bias, a kink has a derivative only while rows that are 0 or parallel stay so.
         moved = rng.normal(size=X.shape) if p[1] else X @ rng.normal(size=(4, 4))
         moved[1] = moved[0]
-        for dp, dx in [*((unit, 0 * X) for unit in np.diag(p)), (0 * p, moved)]:
+        for dp, dx in [(p * rng.normal(size=3), 0 * X), (0 * p, moved)]:
             expected = slope_along(
                 lambda h, p=p, dp=dp, dx=dx: (weights * reference(p + h * dp, X + h * dx)).sum()
             )

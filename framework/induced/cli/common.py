@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from induced.cli.options import NETWORK_FLAGS, literal
 from induced.core.errors import InducedError
 from induced.files.output import output_path
-from induced.files.tables import read_data, standardize
+from induced.files.tables import Table, read_data, standardize
 from induced.model.network import Network
 from induced.registry import build
 
@@ -29,17 +29,19 @@ class Data:
     x: Any
     y: Any
     sentences: list[str]
+    table: Table | None = None  # as it was read
 
     @property
     def document(self) -> dict[str, Any]:
         return {"shape": list(self.x.shape), "notes": self.sentences}
 
 
-def load_data(arguments: Namespace) -> Data:
+def load_data(arguments: Namespace, like: Table | None = None) -> Data:
+    """DATA; or, given the table that was read from DATA, the rows of --new, prepared alike."""
     if arguments.likelihood and arguments.target is None:
         raise InducedError("--likelihood describes a target. Name its column with --target.")
     bundled = arguments.data is None
-    path = _bundled_table() if bundled else arguments.data
+    path = arguments.new if like else _bundled_table() if bundled else arguments.data
     header = {"yes": True, "no": False}.get(arguments.header)
     table = read_data(
         path,
@@ -49,11 +51,13 @@ def load_data(arguments: Namespace) -> Data:
         arguments.decimal,
         arguments.encode,
         arguments.missing,
+        like,
     )
     scaled = bundled or arguments.standardize
+    source = _WINE if bundled and not like else path
     rows, *rest = table.x.shape
     sentences = [
-        f"Read {rows} rows x {' x '.join(map(str, rest))} columns from {_WINE if bundled else path}"
+        f"Read {rows} rows x {' x '.join(map(str, rest))} columns from {source}"
         + (", and standardised them." if scaled else ".")
     ]
     if len(names := [str(name) for name in getattr(table.x, "columns", [])]) > 0:
@@ -62,7 +66,8 @@ def load_data(arguments: Namespace) -> Data:
     sentences += table.notes
     # Now, and not with the result: a misread file should be seen before a long run.
     print(*sentences, sep="\n", file=sys.stderr if arguments.json else sys.stdout, flush=True)
-    return Data(standardize(table.x) if scaled else table.x, table.y, sentences)
+    x = standardize(table.x, like and like.x) if scaled else table.x
+    return Data(x, table.y, sentences, table)
 
 
 def checked_output(arguments: Namespace, suffixes: tuple[str, ...]) -> Path:
@@ -76,6 +81,7 @@ def checked_output(arguments: Namespace, suffixes: tuple[str, ...]) -> Path:
     ]
     inputs = {
         "the data": [arguments.data or _bundled_table()],
+        "the new rows": [getattr(arguments, "new", None)],
         "a plugin": arguments.plugin,
         "the model": [(getattr(arguments, "model", None) or "").rpartition(":")[0]],
         "code that is in use": imported,

@@ -31,6 +31,17 @@ def make_parser() -> argparse.ArgumentParser:
 
     with_network(_command(commands, "tune", "an initialisation for this network and data"))
 
+    predict = with_network(_command(commands, "predict", "a mean and an interval for each row"))
+    predict.add_argument("--new", metavar="FILE", help="rows to predict; else leave-one-out")
+    predict.add_argument("--out", help="(with --new, predictions.csv)")
+    predict.add_argument(
+        "--no-standardize",
+        dest="standardize",
+        action="store_false",
+        help="here the features are standardised by default",
+    )
+    predict.set_defaults(standardize=True)
+
     critical = _command(commands, "critical", "an activation's critical points")
     critical.add_argument("activation", metavar="ACTIVATION", help=NETWORK_FLAGS["activation"])
 

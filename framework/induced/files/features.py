@@ -11,7 +11,7 @@ import pandas as pd
 from induced.core import limits
 from induced.core.arrays import Array
 from induced.core.errors import InducedError, warn
-from induced.model.inputs import as_inputs
+from induced.model.inputs import as_inputs, as_numbers
 
 _FEW_CLASSES = 10
 _AMOUNT = re.compile(r"[$€£(]? ?[-+]?[\d.,]+( ?[%$€£)]| \w+)?")
@@ -25,12 +25,16 @@ class Columns:
 
 
 def as_features(
-    columns: Columns, last_is_target: bool, encode: bool, missing: str | None
+    columns: Columns,
+    last_is_target: bool,
+    encode: bool,
+    missing: str | None,
+    like: pd.DataFrame | None = None,
 ) -> tuple[pd.DataFrame, Array | None]:
-    """x and y. What was done is added to the notes."""
+    """x and y. What was done goes in the notes. `like` is an x whose columns and means to use."""
     frame, notes, count = columns.frame, columns.notes, columns.frame.shape[1] - last_is_target
     for name, column in frame.iloc[:, :count].items():
-        if _is_text(column) and not encode:
+        if is_text(column) and not encode:
             raise InducedError(
                 f"column {name!r} holds text, such as {column.dropna().iloc[0]!r}. Leave it out "
                 f"with --drop {str(name)!r}, or make it one-hot with --encode (in Python, drop= or "
@@ -50,10 +54,12 @@ def as_features(
         notes.append(f"Rows left out for a gap: {lost.sum():,} of {len(lost):,}.")
         frame, gaps = frame[~lost], gaps[~lost]
     x = frame.iloc[:, :count]
+    if like is not None:
+        return _as_in(like, x, notes), None
     if (blank := gaps.all(axis=0)).any() and len(x):
         raise InducedError(f"column {x.columns[blank.argmax()]!r} has only gaps. --drop it.")
     if encode:
-        x = pd.concat([_one_hot(c, notes) if _is_text(c) else c for _, c in x.items()], axis=1)
+        x = pd.concat([_one_hot(c, notes) if is_text(c) else c for _, c in x.items()], axis=1)
     if gaps.any():
         notes.append(f"Gaps filled with their column's mean: {gaps.sum():,}.")
         x = x.apply(
@@ -65,7 +71,30 @@ def as_features(
     return pd.DataFrame(as_inputs(x).values.astype(float), x.index, x.columns), y
 
 
-def _is_text(column: pd.Series) -> bool:
+def _as_in(like: pd.DataFrame, x: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """Each column of x stands for the next one of `like`, or if that is one-hot, the next few."""
+    parts: list[Array] = []
+    for name, column in x.items():
+        ahead, prefix = like.columns[len(parts) :], f"{name}="
+        own = [c for c in ahead if str(c).startswith(prefix)]
+        if ahead[0] == name:
+            parts.append(as_numbers(column, f"Column {name!r}").astype(float))
+            continue
+        values = column.map(_tidy, "ignore").astype(object)
+        known = [c.removeprefix(prefix) for c in own]
+        if len(unseen := values[values.notna() & ~values.isin(known)]):
+            warn(
+                f"Column {name!r} has values that the training table lacks, such as "
+                f"{unseen.iloc[0]!r}. Their {len(unseen):,} rows count as none of its classes."
+            )
+        parts += [np.where(values.isna(), np.nan, values == value) for value in known]
+    frame = pd.DataFrame(np.transpose(parts), x.index, like.columns)
+    if gaps := int(x.isna().sum().sum()):
+        notes.append(f"Gaps filled with the training column's mean: {gaps:,}.")
+    return frame.mask(frame.isna(), np.broadcast_to(like.mean(), frame.shape))
+
+
+def is_text(column: pd.Series) -> bool:
     return bool(column.dtype.kind in "OSU" and column.notna().any())
 
 

@@ -1,5 +1,6 @@
 """`read_table`: a user's file as a numeric DataFrame, or the reason why not."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ import pandas as pd
 from induced.core.arrays import Array
 from induced.core.checks import one_of
 from induced.core.errors import InducedError, unknown, warn
-from induced.files.features import Columns, as_features
+from induced.files.features import Columns, as_features, is_text
 from induced.files.layout import Layout, find_layout
 from induced.files.numbers import GAP, decimal_marks, is_number, is_word, parse_column
 from induced.files.sheet import spreadsheet, text_sheet
@@ -26,6 +27,7 @@ class Table:
     x: Any  # a DataFrame; an array where a .npy file has more than two axes
     y: Array | None = None  # the target column: numbers, or the names of classes
     notes: list[str] = field(default_factory=list)
+    holds_text: dict[Any, bool] = field(default_factory=dict)  # by feature, before it is encoded
 
 
 def read_table(
@@ -59,7 +61,9 @@ def read_data(
     decimal: str | None,
     encode: bool = False,
     missing: str | None = None,
+    like: Table | None = None,
 ) -> Table:
+    """With `like`, x has that table's features, encoded and filled in as they were there."""
     file = Path(path).expanduser()
     one_of("decimal mark", decimal, (None, ".", ","))
     one_of("value of missing", missing, (None, "drop", "mean"))
@@ -75,24 +79,31 @@ def read_data(
                 )
             return Table(as_inputs(content).values)
         if isinstance(content, pd.DataFrame):
-            columns = _from_frame(content, drop, target)
+            columns = _from_frame(content, drop, target, like)
         else:
             sheet = (
                 spreadsheet(content) if isinstance(content, dict) else text_sheet(content, decimal)
             )
-            columns = _from_layout(find_layout(sheet, header), drop, target, decimal)
-        return Table(*as_features(columns, target is not None, encode, missing), columns.notes)
+            columns = _from_layout(find_layout(sheet, header), drop, target, decimal, like)
+        if like:
+            columns.frame.columns = list(like.holds_text)
+        has_target = target is not None and not like
+        x, y = as_features(columns, has_target, encode, missing, like and like.x)
+        features = columns.frame.iloc[:, : -1 if has_target else None]
+        return Table(x, y, columns.notes, {name: is_text(c) for name, c in features.items()})
     except InducedError as error:
         raise InducedError(f"Cannot read {path}: {error}") from error
 
 
-def standardize(x: Any) -> Any:
-    """Mean 0 and variance 1 for each feature. A constant feature becomes 0."""
-    values = np.asarray(x, float)
+def standardize(x: Any, like: Any = None) -> Any:
+    """Mean 0 and variance 1 for each feature, or scaled as `like` would be. A constant feature
+    becomes 0."""
+    values = np.asarray(x if like is None else like, float)
     axes = tuple(range(values.ndim - 1))
     # Tested on the values: the mean of a constant column may be off by a rounding error.
     constant = np.ptp(values, axis=axes) == 0
-    scaled = (values - values.mean(axes)) / np.where(constant, np.inf, values.std(axes)) + 0.0
+    spread = np.where(constant, np.inf, values.std(axes))
+    scaled = (np.asarray(x, float) - values.mean(axes)) / spread + 0.0
     return pd.DataFrame(scaled, x.index, x.columns) if isinstance(x, pd.DataFrame) else scaled
 
 
@@ -117,9 +128,9 @@ def _open(file: Path) -> Any:
         raise InducedError(f"{type(error).__name__}: {error}") from error
 
 
-def _from_frame(frame: pd.DataFrame, drop: list[Any], target: Any) -> Columns:
+def _from_frame(frame: pd.DataFrame, drop: list[Any], target: Any, like: Table | None) -> Columns:
     chosen = with_plain_numbers(
-        frame.iloc[:, _choose(dict(enumerate(frame.columns)), drop, target)]
+        frame.iloc[:, _choose(dict(enumerate(frame.columns)), drop, target, like)]
     )
     return Columns(
         chosen,
@@ -127,13 +138,15 @@ def _from_frame(frame: pd.DataFrame, drop: list[Any], target: Any) -> Columns:
     )
 
 
-def _from_layout(layout: Layout, drop: list[Any], target: Any, decimal: str | None) -> Columns:
+def _from_layout(
+    layout: Layout, drop: list[Any], target: Any, decimal: str | None, like: Table | None
+) -> Columns:
     body, names, floats = layout.body, layout.names, layout.body.floats
     empty = {_plain(name): name for name in layout.empty}
     chosen = _choose(
-        names, [name for name in drop if empty.pop(_plain(name), None) is None], target
+        names, [name for name in drop if empty.pop(_plain(name), None) is None], target, like
     )
-    if empty:
+    if empty and not like:
         warn(f"These columns have no values, and were left out: {', '.join(empty.values())}.")
 
     def place(j: int) -> Callable[[int], str]:
@@ -146,7 +159,8 @@ def _from_layout(layout: Layout, drop: list[Any], target: Any, decimal: str | No
         return f"{place(chosen[k])(i)}: the cell {f'holds {cell!r}' if cell else 'is empty'}"
 
     parsed: dict[int, Any] = {}
-    for j in filter(lambda j: _holds_text(body.cells[:, j]), chosen):
+    kinds = like.holds_text.values() if like else (_holds_text(body.cells[:, j]) for j in chosen)
+    for j in itertools.compress(chosen, kinds):
         parsed[j] = np.array([None if GAP.fullmatch(c) else c for c in body.cells[:, j]], object)
     numeric = [j for j in chosen if j not in parsed]
     # What a spreadsheet holds as a number is never ambiguous, and says nothing of its text.
@@ -157,7 +171,7 @@ def _from_layout(layout: Layout, drop: list[Any], target: Any, decimal: str | No
     marks = [decimal] * len(cells) if decimal else decimal_marks(cells, body.delimiter)
     for j, column, mark in zip(numeric, cells, marks):
         parsed[j] = np.fmax(parse_column(column, mark, place(j)), known[:, j])
-    if _ends_in_total([parsed[j] for j in numeric if target is None or j != chosen[-1]]):
+    if _ends_in_total([parsed[j] for j in numeric if target is None or like or j != chosen[-1]]):
         warn(f"Line {body.lines[-1]} is the sum of the others. If it is a total, delete it.")
     frame = pd.DataFrame({j: parsed[j] for j in chosen}, layout.labels)
     return Columns(frame.set_axis([names[j] for j in chosen], axis=1), describe_gap, layout.notes)
@@ -179,7 +193,7 @@ def _plain(name: Any) -> str:
     return " ".join(str(name).split()).casefold()
 
 
-def _choose(names: dict[int, Any], drop: list[Any], target: Any) -> list[int]:
+def _choose(names: dict[int, Any], drop: list[Any], target: Any, like: Table | None) -> list[int]:
     """The positions of the features, and last that of the target if there is one."""
 
     def find(wanted: Any) -> int:
@@ -191,6 +205,18 @@ def _choose(names: dict[int, Any], drop: list[Any], target: Any) -> list[int]:
             raise InducedError(f"{len(found)} columns are named {wanted!r}. Rename all but one.")
         return found[0]
 
+    if like:
+        count = len(like.holds_text)
+        # Columns with no header are known by their places, which the others may have shifted.
+        if list(names.values()) == list(range(1, len(names) + 1)):
+            if len(names) == count:
+                return list(names)
+            if len(names) != count + len(drop) + 1:
+                raise InducedError(
+                    f"it has {len(names)} columns and no header. Give it the {count} features "
+                    "alone, or every column of the training table."
+                )
+        return list(map(find, like.holds_text))
     last = [] if target is None else [find(target)]
     out = {*map(find, drop), *last}
     if not (kept := [j for j in names if j not in out]):

@@ -1,0 +1,99 @@
+"""`induced predict`."""
+
+import csv
+from argparse import Namespace
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from induced.cli.common import Outcome, checked_output, load_data, make_network
+from induced.core.errors import InducedError
+from induced.files.output import replacing
+from induced.inference.gaussian_process import gaussian_process
+from induced.sampling.tree import describe
+
+_HALF_WIDTH = NormalDist().inv_cdf(0.975)
+_FORMULA_MARKS = ("=", "+", "-", "@")
+
+
+def run(arguments: Namespace) -> Outcome:
+    if arguments.target is None:
+        raise InducedError("predict needs the column to predict. Name it with --target.")
+    if arguments.new and not arguments.out:
+        arguments.out = "predictions.csv"
+    net = make_network(arguments)
+    out = checked_output(arguments, (".csv",)) if arguments.out else None
+    data = load_data(arguments)
+    new = load_data(arguments, data.table) if arguments.new else None
+    likelihood = arguments.likelihood or (
+        "gaussian" if data.y.dtype.kind in "iuf" else "categorical"
+    )
+    if len(pd.unique(data.y)) < 2:
+        raise InducedError(
+            f"{arguments.target} is the same in every row, so nothing can be learnt."
+        )
+    is_number = likelihood == "gaussian" and data.y.dtype.kind in "biuf"
+    centre, spread = (data.y.mean(), data.y.std()) if is_number else (0, 1)
+    y = (data.y - centre) / spread if is_number else data.y
+    gp = gaussian_process(net, data.x, y, learn=("cw", "cb", "noise"), likelihood=likelihood)
+    f = gp.predict(new.x) if new else gp.leave_one_out()
+    table = _intervals(f, gp.noise, centre, spread) if is_number else _labels(f)
+    noise_std = float(spread * gp.noise**0.5)
+    lines = [f"Learnt a Gaussian process. The noise has standard deviation {noise_std:.4g}."]
+    document = {
+        "architecture": net.architecture,
+        "options": describe(gp.net.options),
+        "likelihood": likelihood,
+        "noise_std": noise_std,
+        "data": data.document,
+    }
+    if not new:
+        sentence, document["leave_one_out"] = _scores(table, data.y)
+        lines.append(sentence)
+    if out:
+        _write(table, out)
+        lines.append(f"Wrote {out}: {', '.join(table.columns)} for {len(table):,} rows.")
+        document |= {"out": str(out), "rows": len(table)}
+    return Outcome("\n".join(lines), document)
+
+
+def _intervals(f: xr.Dataset, noise: float, centre: float, spread: float) -> pd.DataFrame:
+    mean = centre + spread * f["f_mean"][:, 0].to_series()
+    half = _HALF_WIDTH * spread * np.sqrt(f["f_variance"].to_numpy() + noise)
+    return pd.DataFrame({"mean": mean, "lower": mean - half, "upper": mean + half})
+
+
+def _labels(f: xr.Dataset) -> pd.DataFrame:
+    labels = f["label"].to_series()
+    # The reader gives every number as a float, and classes that are numbers are whole.
+    return pd.DataFrame({"label": labels.astype(int) if labels.dtype.kind == "f" else labels})
+
+
+def _scores(table: pd.DataFrame, y: Any) -> tuple[str, dict[str, float]]:
+    if "label" in table:
+        accuracy = float(np.mean(table["label"].to_numpy() == y))
+        return f"Leaving one row out at a time, {accuracy:.1%} of the labels are right.", {
+            "accuracy": accuracy
+        }
+    rmse = float(np.sqrt(np.mean((table["mean"] - y) ** 2)))
+    coverage = float(np.mean((table["lower"] <= y) & (y <= table["upper"])))
+    sentence = (
+        f"Leaving one row out at a time, the root mean square error is {rmse:.4g}, against "
+        f"{y.std():.4g} for a constant guess. The 95% intervals cover {coverage:.1%} of the rows."
+    )
+    return sentence, {"rmse": rmse, "coverage": coverage}
+
+
+def _write(table: pd.DataFrame, out: Path) -> None:
+    def as_text(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_MARKS)
+        return f"'{cell}" if is_formula else cell
+
+    cells = table.rename_axis("row").reset_index().map(as_text)
+    with replacing(out) as new:
+        # Quoted, so that no other delimiter can split a label and start a formula inside it.
+        cells.to_csv(new, index=False, quoting=csv.QUOTE_NONNUMERIC)

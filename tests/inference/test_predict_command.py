@@ -1,0 +1,70 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import induced
+from induced.cli import main
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame({"size": RNG.normal(500, 100, 40), "town": RNG.choice(["a", "b", "c"], 40)})
+TABLE["price"] = 3 * TABLE["size"] + 400 * (TABLE["town"] == "b") + RNG.normal(9000, 30, 40)
+
+
+@pytest.fixture
+def predict(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    TABLE.to_csv("train.csv", index=False)
+
+    def run(*words):
+        network = "--depth", "2", "--activation", "relu"
+        return main(
+            ["predict", "train.csv", "--encode", "--json", *network, *words]
+        ), *capsys.readouterr()
+
+    return run
+
+
+def test_new_rows_are_prepared_as_the_training_rows_were(predict, tmp_path):
+    (tmp_path / "new.csv").write_text("Town,price,size\nb,,450\nc,,\n,,700\nz,,500\n")
+    status, out, err = predict("--target", "price", "--new", "new.csv", "--missing", "mean")
+    assert status == 0 and "such as 'z'" in err
+    x, y = pd.get_dummies(TABLE[["size", "town"]], dtype=float), TABLE["price"].to_numpy()
+    new = [[450, 0, 1, 0], [x["size"].mean(), 0, 0, 1], [700, *x.mean()[1:]], [500, 0, 0, 0]]
+    x, new = ((rows - x.mean().to_numpy()) / x.std(ddof=0).to_numpy() for rows in (x.values, new))
+    learnt = json.loads(out)
+    net, noise = induced.network("mlp", **learnt["options"]), (learnt["noise_std"] / y.std()) ** 2
+    f = induced.gaussian_process(net, x, (y - y.mean()) / y.std(), noise).predict(new)
+    got = pd.read_csv("predictions.csv")
+    np.testing.assert_allclose(got["mean"], y.mean() + y.std() * f["f_mean"][:, 0], rtol=1e-7)
+    half = 1.959964 * y.std() * np.sqrt(f["f_variance"] + noise)
+    np.testing.assert_allclose(got["upper"] - got["lower"], 2 * half, rtol=1e-6)
+    assert got["lower"][0] < 9000 + 3 * 450 + 400 < got["upper"][0]
+
+
+def test_leave_one_out_finds_the_noise(predict):
+    scores = json.loads(predict("--target", "price")[1])["leave_one_out"]
+    assert 20 < scores["rmse"] < 45 and scores["coverage"] >= 0.85
+
+
+def test_labels_stay_text(predict):
+    table = TABLE.assign(kind=np.where(TABLE["town"] == "b", "=cmd()", "@home"))
+    table.set_axis([f"+row{i}" for i in range(40)]).to_csv("train.csv")
+    status, out, _ = predict("--target", "kind", "--out", "out.csv")
+    assert status == 0 and json.loads(out)["leave_one_out"]["accuracy"] == 1
+    got = pd.read_csv("out.csv")
+    assert got["row"][0] == "'+row0" and got["label"].tolist() == ("'" + table["kind"]).tolist()
+
+
+def test_refusals_leave_the_files_alone(predict, tmp_path):
+    (tmp_path / "new.csv").write_text("size,rooms\n450.5,3\n")
+    for words, message in [
+        (["--new", "new.csv", "--out", "new.csv"], "overwrite the new rows"),
+        (["--out", "train.csv"], "overwrite the data"),
+        (["--new", "new.csv"], "Unknown column 'town'"),
+    ]:
+        status, _, err = predict("--target", "price", *words)
+        assert status == 2 and message in err
+    assert "--target" in predict()[2]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["new.csv", "train.csv"]
