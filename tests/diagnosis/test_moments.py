@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 import induced
 from induced.montecarlo.estimates import Summands, estimate
@@ -12,21 +13,28 @@ def relu_log_variances(rng, depth, shape, width=16):
         return np.log(4 * rng.standard_gamma(active / 2) / width).sum(axis=0)
 
 
+def coverage(depth, integrated):
+    """For the variance and the kurtosis: whether each run flagged reliable held the truth."""
+    rng = np.random.default_rng(depth)
+    log_g = relu_log_variances(rng, depth, (4000, 300 if depth <= 10 else 30))
+    log_square = log_g + np.log(rng.normal(size=log_g.shape) ** 2)
+    raw = Summands(log_square, 2 * log_square, 1)
+    found = estimate(Summands.of_gaussian(log_g) if integrated else raw)
+    truths = 1, 3 * (1 + 5 / 16) ** (depth - 1) - 3
+    return [((e.low <= t) & (t <= e.high))[e.reliable] for e, t in zip(found, truths)]
+
+
 @pytest.mark.parametrize("integrated", [True, False])
 def test_intervals_flagged_reliable_hold_the_truth(integrated):
-    rng, held = np.random.default_rng(0), [[], []]
-    for depth in (2, 3, 4, 5, 7, 10, 14, 20, 50):
-        log_g = relu_log_variances(rng, depth, (4000, 200 if depth < 20 else 20))
-        log_square = log_g + np.log(rng.normal(size=log_g.shape) ** 2)
-        raw = Summands(log_square, 2 * log_square, 1)
-        found = estimate(Summands.of_gaussian(log_g) if integrated else raw)
-        for hits, e, truth in zip(held, found, (1, 3 * (1 + 5 / 16) ** (depth - 1) - 3)):
-            covered = ((e.low <= truth) & (truth <= e.high))[e.reliable]
-            assert len(covered) < 100 or covered.mean() >= 0.88  # 0.9, less two standard errors
-            hits += list(covered)
-    assert len(held[0]) > 400
-    assert np.mean(held[0] + held[1]) >= 0.9
-    assert not integrated or (len(held[1]) >= 200 and np.mean(held[1]) >= 0.9)
+    by_depth = {depth: coverage(depth, integrated) for depth in (2, 3, 4, 5, 7, 10, 20, 50)}
+    variance, kurtosis = (np.concatenate(hits) for hits in zip(*by_depth.values()))
+    # Easy cases must count as reliable, or there would be nothing to check; hopeless ones must not.
+    assert len(by_depth[2][0]) >= 270
+    assert not integrated or len(by_depth[2][1]) >= 270
+    assert not any(len(hits) for depth in (20, 50) for hits in by_depth[depth])
+    for hits in (variance, kurtosis, *(hits for pair in by_depth.values() for hits in pair)):
+        # However few they are, no more may miss than a 95% interval allows once in 1000 times.
+        assert (~hits).sum() <= stats.binom.ppf(0.999, len(hits), 0.05)
 
 
 def test_an_easy_case_is_reliable_and_right(x):

@@ -57,7 +57,21 @@ def estimate(summands: Summands) -> tuple[Estimate, Estimate]:
         above = np.maximum(ratio - least, 1e-300)
         factor = np.exp(np.minimum(_Z95 * error / above, 50))
         bounds = least - 3 + np.array([above, above / factor, above * factor])
+        if summands.pooled < np.inf:
+            # Draws that miss the tail give too low a kurtosis, and too narrow an interval as well.
+            foreseen = _kurtosis_spread(bounds[2] + 3, summands.pooled) / np.sqrt(count)
+            bounds[2] = np.fmax(bounds[2], ratio * np.exp(np.minimum(_Z95 * foreseen, 50)) - 3)
     return variance, Estimate._make([*bounds, trusted[0] & trusted[1]])
+
+
+def _kurtosis_spread(kurtosis: Array, pooled: float) -> Array:
+    """One draw's relative error in it, for Gaussian neurons that share a log-normal variance.
+
+    A kurtosis below 3 is not of such a law, and gets 0.
+    """
+    r = kurtosis / 3
+    square = r**4 * (1 + 32 / 3 / pooled) - 4 * r**2 * (1 + 4 / pooled) + 4 * r * (1 + 2 / pooled)
+    return np.where(r < 1, 0, np.sqrt(square - 1))
 
 
 def log_mean(logs: Array) -> Array:
