@@ -34,6 +34,12 @@ def test_python_blocks(page, tmp_path, monkeypatch):
     assert "induced" in runpy.run_path("page.py")
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_no_python_escapes_under_another_fence(page):
+    fences = re.findall(r"^( *(?:`{3,}|~{3,}) *i?py.*)$", page.read_text("utf-8"), re.M | re.I)
+    assert set(fences) <= {"```python"}
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):

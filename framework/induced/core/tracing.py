@@ -33,7 +33,8 @@ def _describe(part: Any) -> Any:
     if isinstance(part, tuple | list):
         return [_describe(item) for item in part]
     if isinstance(part, Jaxpr | ClosedJaxpr):
-        return _describe(getattr(part, "consts", ())), _describe_steps(getattr(part, "jaxpr", part))
+        body: Any = getattr(part, "jaxpr", part)
+        return _describe(getattr(part, "consts", ())), _describe_steps(body)
     if isinstance(part, jax.core.Tracer):
         return id(part)
     if isinstance(part, jax.Array) and jax.numpy.issubdtype(part.dtype, jax.dtypes.prng_key):

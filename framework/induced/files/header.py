@@ -150,8 +150,8 @@ class Head:
         )
         with np.errstate(all="ignore"):
             steps, middle = np.diff(values), np.median(values[1:], axis=0)
-            ordered = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
-            even = np.isclose(steps, steps[:, :1], 1e-3, 0).all(axis=1)
+            ordered = abs(np.sign(steps).sum(axis=1)) == steps.shape[1]
+            even = np.ptp(steps, axis=1) <= 1e-3 * abs(steps[:, 0])
             reach = np.maximum(5 * np.ptp(values[1:], axis=0), abs(middle))
         whole = np.array([all(map(_is_whole, row)) for row in cells])
         # Five random numbers are in order once in 60 rows; eight, once in 20,000, count twice.

@@ -36,7 +36,7 @@ def save(run: xr.DataTree, path: str | Path) -> None:
 
 def _plain(run: xr.DataTree) -> xr.DataTree:
     """A loaded run remembers how its own file was laid out, which may not suit the next."""
-    plain = run.map_over_datasets(lambda dataset: dataset.drop_encoding())
+    plain: xr.DataTree = run.map_over_datasets(lambda dataset: dataset.drop_encoding())
     plain.attrs = {
         k: v for k, v in run.attrs.items() if k not in (zarr_run.PROGRESS, zarr_run.CONTENTS)
     }

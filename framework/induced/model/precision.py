@@ -38,13 +38,13 @@ def merged_rows(x: Array, dtype: Any) -> str | None:
     """
     if np.dtype(dtype).kind != "f" or len(x) < 2:
         return None
-    rows = x.reshape(len(x), -1)
+    rows, bits = x.reshape(len(x), -1), np.finfo(dtype).nmant + 1
     mixer = np.random.default_rng(0).integers(2**63, size=rows.shape[1]) | 1
 
     def fingerprints(part: Array) -> Array:
         part = part.astype(dtype).astype(float)
         exponent = np.frexp(np.abs(part).max(axis=1, keepdims=True))[1]
-        digits = np.rint(np.ldexp(part, jnp.finfo(dtype).nmant + 1 - exponent)).astype(np.int64)
+        digits = np.rint(np.ldexp(part, bits - exponent)).astype(np.int64)
         return np.asarray(digits @ mixer + exponent[:, 0])
 
     parts = np.array_split(rows, min(len(rows), 1 + rows.size // _ENTRIES_AT_ONCE))
