@@ -3,7 +3,6 @@
 They are arranged to keep their digits at tiny and huge variances, and at rho = +-1.
 """
 
-import functools
 import math
 from typing import Any
 
@@ -31,7 +30,9 @@ def _both_positive(rho: Array) -> Array:
     """arccos(-rho) / 2 pi. On a CPU, XLA's own takes one number at a time, several times slower."""
     is_small = jnp.abs(rho) <= 0.5
     square = jnp.where(is_small, rho * rho, (1 - jnp.abs(rho)) / 2)
-    series = functools.reduce(lambda total, term: total * square + term, _ARCSIN, 0.0)
+    series = jnp.zeros_like(square)
+    for term in _ARCSIN:
+        series = series * square + term
     turns = jnp.where(is_small, rho, jnp.sqrt(square)) * series / jnp.pi
     return jnp.where(is_small, 0.25 + turns / 2, jnp.where(rho > 0, 0.5 - turns, turns))
 

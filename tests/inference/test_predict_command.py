@@ -18,9 +18,8 @@ def predict(tmp_path, monkeypatch, capsys):
     TABLE.to_csv("train.csv", index=False)
 
     def run(*words):
-        network = "--depth", "2", "--activation", "relu"
         return main(
-            ["predict", "train.csv", "--encode", "--json", *network, *words]
+            ["predict", "train.csv", "--encode", "--json", "--depth", "2", *words]
         ), *capsys.readouterr()
 
     return run

@@ -11,9 +11,11 @@ import pandas as pd
 import xarray as xr
 
 from induced.cli.common import Outcome, checked_output, load_data, make_network
+from induced.core.checks import is_sequence
 from induced.core.errors import InducedError
 from induced.files.output import replacing
 from induced.inference.gaussian_process import gaussian_process
+from induced.model.network import Network
 from induced.sampling.tree import describe
 
 _HALF_WIDTH = NormalDist().inv_cdf(0.975)
@@ -25,7 +27,7 @@ def run(arguments: Namespace) -> Outcome:
         raise InducedError("predict needs the column to predict. Name it with --target.")
     if arguments.new and not arguments.out:
         arguments.out = "predictions.csv"
-    net = make_network(arguments)
+    net = _network(arguments)
     out = checked_output(arguments, (".csv",)) if arguments.out else None
     data = load_data(arguments)
     new = load_data(arguments, data.table) if arguments.new else None
@@ -59,6 +61,18 @@ def run(arguments: Namespace) -> Outcome:
         lines.append(f"Wrote {out}: {', '.join(table.columns)} for {len(table):,} rows.")
         document |= {"out": str(out), "rows": len(table)}
     return Outcome("\n".join(lines), document)
+
+
+def _network(arguments: Namespace) -> Network:
+    """Unless told otherwise, a shallow one with a closed form: learning fits it a hundred times."""
+    net = make_network(arguments)
+    if arguments.architecture:
+        return net
+    given = vars(net.given)
+    defaults: dict[str, Any] = {"activation": "relu"}
+    if not any(map(is_sequence, given.values())):  # a list, such as widths, tells the depth
+        defaults["depth"] = 3
+    return net.replace(**{key: value for key, value in defaults.items() if key not in given})
 
 
 def _intervals(f: xr.Dataset, noise: float, centre: float, spread: float) -> pd.DataFrame:

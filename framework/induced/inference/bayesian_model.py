@@ -40,7 +40,8 @@ class BayesianModel:
             f = with_variances(self.net, chosen).model(x)
         if self.data.likelihood == "gaussian":
             mean = f[:, 0] if self.data.y.ndim == 1 else f
-            law = dist.Normal(mean, jnp.sqrt(chosen.get("noise", self.noise)))
+            noise: Any = chosen.get("noise", self.noise)
+            law = dist.Normal(mean, jnp.sqrt(noise))
             law = law.to_event(mean.ndim - 1)
         elif self.data.likelihood == "bernoulli":
             law = dist.Bernoulli(logits=f[:, 0])

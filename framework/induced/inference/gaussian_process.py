@@ -133,7 +133,7 @@ def _maximise_evidence(
         return start / _RANGE, start, start * _RANGE
 
     def search(start: Array) -> Any:
-        options = {"final_tr_radius": 3e-3, "maxfev": _MOST_EVALUATIONS}
+        options = {"final_tr_radius": 1e-3, "maxfev": _MOST_EVALUATIONS}
         return optimize.minimize(
             loss, start, method="COBYQA", bounds=optimize.Bounds(low, high), options=options
         )

@@ -68,7 +68,8 @@ def posterior(
         rows and jnp.asarray(in_precision(rows.values, dtype, net.root.takes_integers))
         for rows in (data.inputs, new)
     )
-    keys = jax.random.split(jax.random.wrap_key_data(seed_words(seed), impl="threefry2x32"))
+    key = jax.random.wrap_key_data(jnp.array(seed_words(seed)), impl="threefry2x32")
+    keys = jax.random.split(key)
     is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     with TRACING:
         model = bayesian_model(net, data, x, noise, learn)

@@ -105,7 +105,7 @@ def _rounded_once(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
     def leading_half(s: jax.Array) -> jax.Array:
         s = jax.lax.stop_gradient(s)
         exponent = jnp.frexp(jnp.linalg.norm(s, axis=-1, keepdims=True))[1]
-        unit = jnp.ldexp(1.0, exponent - (jnp.finfo(s.dtype).nmant // 2))
+        unit = jnp.ldexp(1.0, exponent - (np.finfo(s.dtype).nmant // 2))
         return jnp.round(s / unit) * unit
 
     high_a, high_b = leading_half(a), leading_half(b)

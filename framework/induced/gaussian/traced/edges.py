@@ -29,7 +29,7 @@ class Edges(NamedTuple):
 
 
 def rounding() -> float:
-    return float(jnp.finfo(jnp.result_type(float)).eps)
+    return float(np.finfo(jnp.result_type(float)).eps)
 
 
 def with_slope(fn: Function) -> Callable[[Array], tuple[Array, Array]]:
@@ -95,7 +95,7 @@ def _march(misfit: Callable[[Array, Array], Array], declared: Array, reach: Arra
         stop = jnp.where(declared > start, declared, jnp.inf).min(initial=jnp.inf)
         longest = jnp.minimum(stop, jnp.maximum(_GROWTH * start, _FIRST_PANEL))
 
-        def bisect(search: tuple[Array, ...]) -> tuple[Array, ...]:
+        def bisect(search: Any) -> tuple[Array, Array, Array, Array]:
             good, bad, trial, _ = search
             error = misfit(start, trial)
             fails = error > 1  # NaN passes: it shows in the averages where it carries weight

@@ -3,6 +3,7 @@
 The panels move with the edges under forward-mode autodiff, so derivatives hold across jumps too.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class Curves(NamedTuple):
 
 
 def density(u: Array) -> Array:
-    return jnp.exp(-0.5 * u * u) * float(2 * np.pi) ** -0.5
+    return jnp.exp(-0.5 * u * u) / math.sqrt(2 * math.pi)
 
 
 def legendre_rule(low: Array, high: Array, order: int) -> tuple[Array, Array]:

@@ -79,7 +79,7 @@ def closed_average(form: Form, slope_form: Form | None, pairs: Pairs) -> Array:
         tiny = off_zero(jnp.zeros(()))
         as_one = _slope(lambda k: at_one(k, k, jnp.ones(()), *parameters)[0], tiny)
         is_zero = (pairs.k1 == 0) & (pairs.k2 == 0)
-        for slope, at_zero, step in zip(slopes, (0, 0, as_one), change):
+        for slope, at_zero, step in zip(slopes, [jnp.zeros(()), jnp.zeros(()), as_one], change):
             total += jnp.where(is_zero, at_zero, slope) * step
         return value, total
 

@@ -66,11 +66,11 @@ def product_averages(
 
     def differentiate(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
         moving = not isinstance(tangents[0], SymbolicZero)
-        stacks = evaluate(*primals, True, moving)
+        stacks = evaluate(primals[0], primals[1], primals[2], True, moving)
         moved, k, arrays = jax.tree.map(
             lambda t: jnp.zeros(t.shape) if isinstance(t, SymbolicZero) else t, tangents
         )
-        changes = []
+        changes: list[Any] = []
         for stack, block, (covariance, _) in zip(stacks, blocks, arrays):
             steps = [*(moved if moving else ()), k[block.first]]
             steps += [] if covariance is None else [k[block.second], covariance]
@@ -91,7 +91,7 @@ def _evaluate(
     curves_at, is_sound = _curves(family, parameters, lax.stop_gradient(std.max()), moving)
     free = parameters if moving else parameters[:0]
     pairs = [
-        None if rho is None else Pairs(k[first], k[second], covariance, rho)
+        None if covariance is None or rho is None else Pairs(k[first], k[second], covariance, rho)
         for first, second, covariance, rho in blocks
     ]
     sizes = [(b, _size_for_series(p)) for b, p in zip(blocks, pairs) if p is not None]
@@ -199,7 +199,9 @@ def _enough_terms(
     def lengthen(state: tuple[Series, Array, Array]) -> tuple[Series, Array, Array]:
         return attempt(jnp.clip(4 * state[2], _FEW_TERMS, MOST_TERMS))
 
-    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, jnp.array(0)))
+    empty: tuple[Series, Array, Array] = jax.tree.map(
+        jnp.zeros_like, jax.eval_shape(attempt, jnp.array(0))
+    )
     return lax.while_loop(is_short, lengthen, empty)
 
 
@@ -242,7 +244,7 @@ def _mehler_sum(
         return total
 
     shape = (1 + 2 * moving + 3 * slopes, series.square.shape[1], *rho.shape)
-    total = lax.fori_loop(0, count // BLOCK, add_block, jnp.zeros(shape))
+    total: Array = lax.fori_loop(0, count // BLOCK, add_block, jnp.zeros(shape))
     # A parameter moves the function at both ends of a pair.
     return total[:-moving].at[1 : 1 + moving].add(total[-moving:]) if moving else total
 
@@ -279,7 +281,7 @@ def _by_panels(
         return flat.at[..., at].set(some_pairs(*(a[at] for a in arrays)))
 
     flat = stack.reshape(*stack.shape[:2], -1)
-    return lax.fori_loop(0, -(-count // _PAIRS_AT_ONCE), redo, flat).reshape(stack.shape)
+    return jnp.reshape(lax.fori_loop(0, -(-count // _PAIRS_AT_ONCE), redo, flat), stack.shape)
 
 
 def _with_parallel_pairs(stack: Array, series: Series, block: Block, pair: Pairs) -> Array:

@@ -34,7 +34,9 @@ def with_derivatives(fn: Callable[[Array], Any], at: Array, axis: int = 0) -> An
     """`fn(at)` and then its derivative in each entry of `at`, stacked along a new axis."""
     if not len(at):
         return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, axis), fn(at))
-    push = jax.vmap(lambda tangent: jax.jvp(fn, (at,), (tangent,)), out_axes=(None, axis))
+    push: Callable[[Array], Any] = jax.vmap(
+        lambda tangent: jax.jvp(fn, (at,), (tangent,)), out_axes=(None, axis)
+    )
     return jax.tree.map(
         lambda value, slopes: jnp.concatenate([jnp.expand_dims(value, axis), slopes], axis),
         *push(jnp.eye(len(at))),
@@ -84,7 +86,7 @@ def series_at(
         )
 
     empty = (jnp.zeros((*a.shape[:-1], len(std))) for a in jax.eval_shape(by_quadrature, nodes))
-    start = fixed.min(), jnp.full((), _WIDEST_CELL, fixed.dtype), *empty
+    start: Any = fixed.min(), jnp.full((), _WIDEST_CELL, fixed.dtype), *empty
     _, _, terms, squares = lax.while_loop(lambda state: state[0] < jnp.inf, add_cell, start)
     return Series(terms, *squares.at[0, 0].max(0))
 
