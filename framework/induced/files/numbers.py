@@ -84,19 +84,14 @@ def _plain_point(column: Array, delimiter: str) -> str | None:
 
 def parse_column(column: Array, mark: str | None, place: Callable[[int], str]) -> Array:
     """Floats, with NaN for what is missing. `place(row)` words a cell's position."""
-    values = np.full(len(column), np.nan)
+    cells, values = column.tolist(), np.full(len(column), np.nan)
     # All at once where that is safe. float() also takes inf and 1_000.
-    if mark and (np.strings.find(column, "_") < 0).all():
-        plain = (
-            column
-            if mark == "."
-            else np.strings.replace(np.strings.replace(column, ".", "x"), ",", ".")
-        )
+    if mark and not any(sign in "".join(cells) for sign in ("_." if mark == "," else "_")):
         with contextlib.suppress(ValueError):
-            values[:] = [float(cell or "nan") for cell in plain.tolist()]
+            values[:] = [float(cell.replace(mark, ".") or "nan") for cell in cells]
     for i in np.flatnonzero(~np.isfinite(values)):
         try:
-            values[i] = _parse(column[i], mark)
+            values[i] = _parse(cells[i], mark)
         except InducedError as error:
             raise InducedError(f"{place(int(i))}: {error}") from None
     return values
