@@ -1,0 +1,136 @@
+"""What `induced` needs from a library of modules."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from induced.core.arrays import Array, Shape
+from induced.subject.batch import Batch, Padding
+from induced.subject.graph import Graph, WeightUse
+from induced.subject.recording import Recording
+from induced.subject.remedy import Remedy
+
+
+class Parameter(NamedTuple):
+    """One array that a model can learn.
+
+    `ties` are its other paths. `declared` is its use, where the layer that holds it is one of
+    the library's own; it serves until an input shows the operation that uses it.
+    """
+
+    shape: Shape
+    trainable: bool = True
+    ties: tuple[str, ...] = ()
+    declared: WeightUse | None = None
+
+
+class Adapter:
+    """One model of one library. No method may change the model.
+
+    Parameters go by their dotted paths. `values` always holds NumPy arrays that stand in for
+    some of them.
+    """
+
+    # Python that defines `shapes` by path, `read(path)` and `write(path, array)` for a variable
+    # named `model`, without importing induced. It begins the text of `induced.initialisers`.
+    access_code: ClassVar[str]
+
+    # Whether `building` can show what a factory leaves uninitialised.
+    marks_memory: ClassVar[bool] = False
+
+    def __init__(self, model: Any, batch: Batch | None = None, seed: Any = 0) -> None:
+        """`batch` and `seed` are for models that make their parameters from an input."""
+        self.model = model
+
+    @classmethod
+    def accepts(cls, model: Any) -> bool:
+        raise NotImplementedError
+
+    @classmethod
+    def example(cls) -> tuple[Any, Array]:
+        """For the conformance checks: a healthy MLP whose first map has no bias and is not
+        square, and an x for it."""
+        raise NotImplementedError
+
+    @classmethod
+    def needs_batch(cls, model: Any) -> bool:
+        """Whether its parameters exist only once it has seen an input."""
+        return False
+
+    @classmethod
+    def building(cls, seed: int, marking: bool) -> contextlib.AbstractContextManager[Any]:
+        """Around a factory's call. It seeds the library's global generator and restores it. If
+        `marking`, memory that is left uninitialised is filled with NaN."""
+        return contextlib.nullcontext()
+
+    @classmethod
+    def random_seed(cls) -> int:
+        """From the generator that the library's own initialisers draw from."""
+        return int(np.random.randint(2**31))
+
+    def parameters(self) -> dict[str, Parameter]:
+        raise NotImplementedError
+
+    def value(self, path: str) -> Array:
+        """As floats of at least 32 bits. It may share the model's memory."""
+        raise NotImplementedError
+
+    def with_values(self, values: Mapping[str, Array]) -> Any:
+        """A copy of the model, of the kind that the user gave."""
+        raise NotImplementedError
+
+    def mended(self, remedies: Iterable[Remedy], seed: Any) -> Any:
+        """A copy of the model with the remedies applied."""
+        values: dict[str, Array] = {}
+        for remedy in remedies:
+            old = values[remedy.path] if remedy.path in values else self.value(remedy.path)
+            values[remedy.path] = remedy.apply(old, seed)
+        return self.with_values(values)
+
+    def graph(self, batch: Batch) -> Graph:
+        """The operations of a forward pass."""
+        return self.record(batch, {}, (), (), 0).graph
+
+    def signature(self) -> inspect.Signature:
+        """Of the model's call, without `self`. Its names tell masks from other inputs."""
+        return inspect.signature(self.model)
+
+    def record(
+        self,
+        batch: Batch,
+        values: Mapping[str, Array],
+        learning: Collection[str],
+        keep: Collection[str],
+        seed: int,
+    ) -> Recording:
+        """Run forwards as in training but with dropout off, and pass `Recording.signs` back.
+
+        Gradients are measured for the parameters in `learning`, and kept whole for those in
+        `keep`.
+        """
+        raise NotImplementedError
+
+    def call(
+        self, batch: Batch, values: Mapping[str, Array], seed: int, layers: bool, double: bool
+    ) -> tuple[Array, dict[str, Array]]:
+        """f, with dropout drawn from the seed; and if `layers`, the outputs of the submodules
+        that have parameters, by site. `double` asks for float64."""
+        raise NotImplementedError
+
+    def new_recording(self, batch: Batch, graph: Graph | None = None) -> Recording:
+        padding = Padding.of(batch, list(self.signature().parameters))
+        return Recording(graph or Graph(), batch.rows, padding)
+
+
+class Framework(NamedTuple):
+    """What the hook `induced_frameworks` offers.
+
+    `load` returns the `Adapter` subclass. It is called only once the user has imported
+    `module`, so a library that is not in use is never imported.
+    """
+
+    module: str
+    load: Callable[[], type[Adapter]]

@@ -1,0 +1,91 @@
+"""Which parameters can learn, found by experiment.
+
+A weight with no gradient is often healthy: a zero layer after it moves at the first step, and it
+learns from the second. So zero weights that have a gradient are stepped, and the model runs again.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from induced.core.arrays import Array
+from induced.subject.recording import Recording
+from induced.subject.routes import Outline
+
+Run = Callable[[Mapping[str, Array], Collection[str]], Recording]  # (values, gradients to keep)
+
+# A zero head after a zero gate after a zero last layer needs three, and more are not met.
+_STEPS = 3
+_STEP_SIZE = 0.1  # of a usual weight, shared among those that move, since their steps line up
+
+
+@dataclass(frozen=True)
+class Learning:
+    recordings: list[Recording]  # of the model as it stands, and after each step
+    status: dict[str, str]  # a key of profile.LEARNING for each parameter that should learn
+
+
+def find_learning(
+    run: Run, learning: Collection[str], zeros: Mapping[str, Array], takes_more: bool
+) -> Learning:
+    """`zeros` are the parameters that are 0 throughout. `takes_more` says that the model has
+    optional arguments, with which it might use other parameters."""
+    first = awake = run({}, [path for path in zeros if path in learning])
+    recordings = [first]
+    graph, outline = first.graph, Outline(first.graph)
+    connected = outline.connected(graph.outputs[:1])
+
+    def is_offset(path: str) -> bool:
+        return path in graph.uses and graph.uses[path].role in ("bias", "shift")
+
+    def moves(recording: Recording, path: str) -> bool:
+        return recording.log_weight_gradients.get(path, -math.inf) != -math.inf
+
+    def are_waiting() -> bool:
+        return any(p in connected and not is_offset(p) and not moves(awake, p) for p in learning)
+
+    def usual_size(path: str) -> float:
+        return float(max(graph.uses[path].fan_in if path in graph.uses else 0, 1) ** -0.5)
+
+    left = {path: zero for path, zero in zeros.items() if not is_offset(path)}
+    values: dict[str, Array] = {}
+    for _ in range(_STEPS):
+        moving = [path for path in left if moves(awake, path) and path in awake.weight_gradients]
+        if not (moving and are_waiting()):
+            break
+        for path in moving:
+            del left[path]
+            step = np.sign(np.nan_to_num(awake.weight_gradients[path]))
+            values[path] = -_STEP_SIZE / len(moving) * usual_size(path) * step
+        awake = run(values, [path for path in left if path in learning])
+        recordings.append(awake)
+
+    freed = awake
+    if (left := {p: zero for p, zero in left.items() if p in connected}) and are_waiting():
+        rng = np.random.default_rng(0)
+        drawn = {
+            p: np.asarray(rng.normal(0, usual_size(p), z.shape), z.dtype) for p, z in left.items()
+        }
+        freed = run(values | drawn, ())
+
+    serving_others = outline.connected(graph.outputs[1:])
+    leading = {node.sources[0] for node in outline.leading_to_f if node.kind == "parameter"}
+
+    def status(path: str) -> str:
+        if moves(first, path) or moves(awake, path):
+            return "now" if moves(first, path) else "after a step"
+        if path in connected:
+            return "zero factors" if moves(freed, path) else "not reached"
+        if path in graph.hidden and path not in graph.used:
+            return "not reached"
+        if path in graph.frozen:
+            return "frozen"
+        if path in serving_others:
+            return "other output"
+        if path not in graph.used:
+            return "not reached" if graph.is_routed or takes_more else "never used"
+        return "not reached" if graph.is_routed and path not in leading else "cut off"
+
+    return Learning(recordings, {path: status(path) for path in learning})

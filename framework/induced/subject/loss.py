@@ -1,0 +1,147 @@
+"""The first loss of outputs f, beside that of a constant guess."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from induced.core.arrays import Array
+from induced.core.errors import InducedError, unknown
+from induced.subject.batch import Padding, is_array, to_numpy
+from induced.subject.profile import Loss
+
+LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
+_ENTRIES = 2**20  # of f; more would not change the verdict
+_ANY_CLASS = "classes taken at random, since no y was given"
+
+
+def as_targets(y: Any) -> Array:
+    """Numbers. Classes that are named by text are numbered in order."""
+    values = to_numpy(y) if is_array(y) and not isinstance(y, pd.Series) else np.asarray(y)
+    if pd.isna(values).any():
+        raise InducedError("y has missing values. Fill them in or drop those rows.")
+    if values.dtype.kind in "biuf":
+        return values
+    return np.asarray(pd.factorize(values.ravel(), sort=True)[0].reshape(values.shape))
+
+
+def checked_likelihood(likelihood: Any) -> str | None:
+    if likelihood is not None and not (isinstance(likelihood, str) and likelihood in LIKELIHOODS):
+        raise unknown("likelihood", likelihood, LIKELIHOODS)
+    return likelihood
+
+
+def first_loss(
+    f: Array,
+    y: Array | None,
+    likelihood: str | None,
+    *,
+    is_logits: bool = False,
+    is_squashed: bool = False,
+    tokens: Sequence[Array] = (),
+    padding: Padding = Padding(),  # noqa: B008
+) -> Loss | None:
+    """None where nothing tells what f is for.
+
+    `is_squashed` says that an activation follows the last layer, so f may be probabilities.
+    `tokens` are the integer inputs, if a table that they look up is as long as f is wide.
+    """
+    if f.ndim == 0:
+        return None
+    text = next((t for t in reversed(tokens) if t.shape == f.shape[:-1]), None)
+    words = "y"
+    # Labels that are the input itself are meant to be shifted by one.
+    if text is not None and text.ndim > 1 and (y is None or _repeats(y, text)):
+        following = np.roll(text, -1, axis=1).astype(int)
+        # A tied head favours the token that it has just read, so a repeat would flatter it.
+        following[following == text] = -1
+        following[:, -1] = -1
+        y, words = (following, "the next tokens") if (following >= 0).any() else (None, words)
+    if likelihood is None and y is not None:
+        likelihood = _likelihood_of(f, y)
+    elif likelihood is None and (is_logits or tokens):
+        likelihood = "categorical"
+    if likelihood is None or (likelihood == "gaussian" and y is None):
+        return None
+    with np.errstate(all="ignore"):
+        if likelihood == "categorical" and f.ndim > 1 and f.shape[-1] > 1:
+            return _categorical(f, y, words, padding)
+        return _by_entry(f, y, likelihood, is_squashed, padding)
+
+
+def _repeats(y: Array, text: Array) -> bool:
+    return y.shape == text.shape and bool(((y == text) | (y < 0)).all())
+
+
+def _likelihood_of(f: Array, y: Array) -> str:
+    is_binary = ((y == 0) | (y == 1)).all()
+    if y.size == f.size:
+        is_one_hot = y.ndim > 1 and y.shape[-1] > 1 and (y.sum(axis=-1) == 1).all()
+        return "gaussian" if not is_binary else "categorical" if is_one_hot else "bernoulli"
+    return "gaussian" if (y % 1).any() else "categorical"
+
+
+def _mismatch(f: Array, y: Array, likelihood: str) -> InducedError:
+    wanted = (
+        "one class for each row of it" if likelihood == "categorical" else "one y for each entry"
+    )
+    return InducedError(
+        f"y has shape {y.shape} and the model's output {f.shape}, but a {likelihood} likelihood "
+        f"needs {wanted}. Check y, or name another likelihood."
+    )
+
+
+def _categorical(f: Array, y: Array | None, words: str, padding: Padding) -> Loss:
+    if y is not None:
+        if y.shape == f.shape:
+            y = y.argmax(axis=-1)
+        elif y.shape != f.shape[:-1] and y.shape == f.shape[:1] + f.shape[2:]:
+            f = np.moveaxis(f, 1, -1)  # classes before positions, as PyTorch's losses take them
+        if y.size * f.shape[-1] != f.size or (y % 1).any():
+            raise _mismatch(f, y, "categorical")
+        if y.max() >= f.shape[-1]:
+            raise InducedError(
+                f"y holds the class {y.max():g}, but the model has {f.shape[-1]} outputs, for the "
+                f"classes 0 to {f.shape[-1] - 1}. Number the classes from 0."
+            )
+    classes = f.shape[-1]
+    labels = np.zeros(f.shape[:-1], int) if y is None else y.reshape(f.shape[:-1]).astype(int)
+    rows = padding.without(np.arange(labels.size).reshape(*labels.shape, 1)).ravel()
+    rows = rows[labels.ravel()[rows] >= 0]  # a negative label means "leave out"
+    rows = rows[:: max(1, len(rows) // max(64, _ENTRIES // classes))]
+    logits = f[np.unravel_index(rows, labels.shape)].astype(np.result_type(f, np.float32))
+    if (logits >= 0).all() and np.allclose(logits.sum(axis=1), 1, atol=0.02):
+        logits = np.log(np.maximum(logits, 1e-38))
+    allowed = logits > -1e4 * (1 + np.abs(logits.max(axis=1, keepdims=True)))  # not masked out
+    if y is None:
+        chosen = logits.mean(axis=1, where=allowed)
+    else:
+        chosen = logits[np.arange(len(rows)), labels.ravel()[rows]]
+    top = logits.max(axis=1)
+    losses = np.log(np.exp(logits - top[:, None]).sum(axis=1)) + top - chosen
+    targets = _ANY_CLASS if y is None else words
+    return Loss("categorical", float(losses.mean()), math.log(classes), targets)
+
+
+def _by_entry(
+    f: Array, y: Array | None, likelihood: str, is_squashed: bool, padding: Padding
+) -> Loss:
+    if y is not None and y.size != f.size:
+        raise _mismatch(f, y, likelihood)
+    targets = np.full(f.shape, 0.5) if y is None else y.reshape(f.shape)
+    f, targets = (padding.without(values).astype(float) for values in (f, targets))
+    if likelihood == "gaussian":
+        # Against 0, not y's mean: a start is not overconfident because y is not centred.
+        return Loss(likelihood, float(np.mean((f - targets) ** 2)), float(np.mean(targets**2)), "y")
+    if targets.min() < 0 or targets.max() > 1:
+        raise InducedError(
+            f"y runs from {targets.min():g} to {targets.max():g}, but a bernoulli likelihood "
+            "needs 0 and 1. Check y, or name another likelihood."
+        )
+    if is_squashed and f.min() >= 0 and f.max() <= 1:
+        f = special.logit(f.clip(1e-7, 1 - 1e-7))
+    first = float(np.mean(np.logaddexp(0, f) - targets * f))
+    return Loss("bernoulli", first, math.log(2), _ANY_CLASS if y is None else "y")

@@ -1,0 +1,155 @@
+"""Reductions of one array to a few numbers.
+
+They use only what the arrays of NumPy and PyTorch share, so a signal stays on its device.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from induced.core.arrays import Array
+from induced.subject.batch import Padding, to_numpy
+
+_DISTANCE_ENTRIES = 2**17
+_SAMPLE = 2048
+_BINS = 64
+_FLAT = 0.05  # of the steepest slope; tanh is this flat from 2.2 on
+_POSITIONS = 8
+_PAIRS = 16
+_QUERIES = 128
+
+
+def log_mean_square(array: Any) -> float:
+    """NaN or inf if an entry is. The squares neither overflow nor vanish."""
+    flat = array.reshape(-1)
+    if not len(flat):
+        return math.nan
+    with np.errstate(all="ignore"):
+        total, size = float(flat @ flat), 1.0
+        if not 1e-25 < total < 1e30:
+            size = float(abs(flat).max())
+            if not 0 < size < math.inf:
+                return size or -math.inf
+            unit = flat / size
+            total = float(unit @ unit)
+    return math.log(total / len(flat)) + 2 * math.log(size)
+
+
+def log_separation(signal: Any, rows: int, padding: Padding, angle: bool) -> tuple[float, float]:
+    """Over pairs of inputs: |z - z'|^2 / (|z|^2 + |z'|^2), and if asked 1 less their cosine."""
+    signal, real = padding.align(signal)
+    shape = tuple(signal.shape)
+    if real is None and rows in shape[:-1]:
+        signal = signal.swapaxes(0, shape.index(rows))
+    if not shape or len(signal) < 2 or rows < 2:
+        return math.nan, math.nan
+    step = min(max(1, math.prod(shape) // _DISTANCE_ENTRIES), len(signal) // 2)
+    first, second = signal[:-step:step], signal[step::step]
+    if real is not None:
+        both = real[:-step:step] & real[step::step]
+        first, second = first[both], second[both]
+    with np.errstate(all="ignore"):
+        distance = log_mean_square(first - second) - log_mean_square(second) - math.log(2)
+        if not (angle and len(first)):
+            return distance, math.nan
+        a, b = (
+            to_numpy(z.reshape(len(z), -1)[:_PAIRS, :_SAMPLE]).astype(float)
+            for z in (first, second)
+        )
+        cosines = np.einsum("ij,ij->i", a, b) / np.sqrt(
+            np.einsum("ij,ij->i", a, a) * np.einsum("ij,ij->i", b, b)
+        )
+        return distance, float(np.log(np.sort(1 - cosines)[len(cosines) // 2]))
+
+
+@functools.lru_cache(maxsize=256)
+def _places(size: int, count: int) -> Array:
+    return np.sort(np.random.default_rng(0).choice(size, min(size, count), replace=False))
+
+
+def sample_entries(array: Any) -> Array:
+    """The same places of every array of this size."""
+    flat = array.reshape(-1)
+    return to_numpy(flat[_places(len(flat), _SAMPLE)])
+
+
+def sample_neurons(signal: Any, axis: int) -> Array:
+    """(position, neuron), at the same few positions of every array of this shape."""
+    moved = signal.swapaxes(axis, -1)[None]
+    positions = tuple(moved.shape[:-1])
+    places = np.unravel_index(_places(math.prod(positions), _POSITIONS), positions)
+    return to_numpy(moved[places]).astype(float)
+
+
+def copies_among(neurons: Array) -> Array:
+    """For each neuron, a label that it shares with those that differ from it only by a bias."""
+    varying = neurons - neurons.mean(axis=0) if len(neurons) > 1 else neurons
+    prints = np.cos(np.arange(len(neurons)) ** 2 + 1.0) @ varying
+    order = np.argsort(prints)
+    apart = np.abs(np.diff(varying[:, order])).max(axis=0, initial=0) > 1e-5 * np.abs(neurons).max()
+    labels = np.empty(len(order), int)
+    labels[order] = np.concatenate([[0], np.cumsum(apart)])
+    return labels
+
+
+def lasting_copies(labels: Array, gradient: Array) -> float:
+    """The share of neurons that repeat another and are pushed the same way, so stay copies."""
+    repeats = 0
+    for label in np.flatnonzero(np.bincount(labels) > 1):
+        pushes = gradient[:, labels == label]
+        count, lengths = pushes.shape[1], np.linalg.norm(pushes, axis=0)
+        if not lengths.max() > 0:
+            continue
+        is_equal = np.ptp(pushes, axis=1).max() <= 1e-2 * np.abs(pushes).max()
+        # Different biases make the pushes differ a little. Among many, chance cannot align them.
+        is_aligned = count >= 16 and np.linalg.norm(pushes.sum(axis=1)) > 0.9 * lengths.sum()
+        repeats += (count - 1) * bool(is_equal or is_aligned)
+    return repeats / len(labels)
+
+
+class Flatness(NamedTuple):
+    """Shares of the entries at which an activation is flat."""
+
+    anywhere: float
+    at_both_ends: float  # twice the smaller of the shares below and above its steep part
+    is_constant: bool
+    offset: float = 0.0  # the square of its value at 0 over its slope across the middle half
+
+
+def flatness(before: Array, after: Array) -> Flatness | None:
+    """From an activation's arguments and values, by slopes between their quantiles."""
+    order = np.argsort(before)
+    knots = order[np.linspace(0, len(order) - 1, min(_BINS + 1, len(order))).astype(int)]
+    run, rise = np.diff(before[knots].astype(float)), np.diff(after[knots].astype(float))
+    if not np.isfinite(run + rise).all() or not before.any():
+        return None
+    if after.min() == after.max() and (run.any() or not after.any()):
+        return Flatness(1.0, 0.0, True)
+    slopes = np.abs(rise[run > 0]) / run[run > 0]
+    if len(slopes) < _BINS // 4:
+        return None
+    # The outermost steps are left out of the scale, since a power is steepest at an outlier.
+    flat = slopes <= _FLAT * slopes[1:-1].max()
+    steepest = int(slopes.argmax())
+    ends = min(flat[:steepest].sum(), flat[steepest:].sum())
+    middle = slice(len(run) // 4, -len(run) // 4)
+    with np.errstate(all="ignore"):
+        offset = (
+            np.interp(0, before[order], after[order]) * run[middle].sum() / rise[middle].sum()
+        ) ** 2
+    return Flatness(float(flat.mean()), float(2 * ends / len(flat)), False, float(offset))
+
+
+def one_hot_share(probabilities: Any) -> float:
+    """1 less attention's entropy as a share of that of even attention: 0 if even, 1 if one-hot."""
+    keys = probabilities.shape[-1]
+    rows = probabilities.reshape(-1, keys)
+    p = to_numpy(rows[_places(len(rows), _QUERIES)]).astype(float)
+    p = p[np.abs(p.sum(axis=1) - 1) < 0.05]
+    if keys < 3 or not len(p):
+        return math.nan
+    even = np.log((p > 0).sum(axis=1)).sum()  # masked keys do not count
+    entropy = -(p * np.log(np.where(p > 0, p, 1))).sum()
+    return float(1 - entropy / even) if even else 1.0

@@ -1,0 +1,122 @@
+"""What is measured as a model runs forwards and backwards once."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from induced.core.arrays import Array, Shape
+from induced.subject import measures
+from induced.subject.batch import Padding, main_output, to_numpy
+from induced.subject.graph import Graph, Node
+
+
+@dataclass(slots=True)
+class Reading:
+    """Of one node. NaN stands for what was not measured."""
+
+    log_variance: float
+    log_distance: float
+    log_angle: float
+    is_finite: bool
+    log_gradient: float = math.nan  # of its squared norm
+    gradient_is_finite: bool = True
+    copy_labels: Array | None = None
+    copies: float = 0.0
+
+
+@dataclass(eq=False)
+class Recording:
+    """An adapter hands it the values of nodes, and their gradients. It keeps only reductions.
+
+    Arrays may be NumPy's or PyTorch's, with floats of at least 32 bits.
+    """
+
+    graph: Graph
+    rows: int
+    padding: Padding
+    readings: dict[Node, Reading] = field(default_factory=dict)
+    arguments: dict[Node, Array] = field(default_factory=dict)  # entries before an activation
+    activations: dict[Node, Array] = field(default_factory=dict)  # the same entries after it
+    attention: dict[Node, float] = field(default_factory=dict)
+    log_weight_gradients: dict[str, float] = field(default_factory=dict)  # of their mean squares
+    weight_gradients: dict[str, Array] = field(default_factory=dict)  # those asked for, whole
+    strays: dict[str, Shape] = field(default_factory=dict)  # trainable, used, but not listed
+    f: Array = field(default_factory=lambda: np.zeros(0))
+    is_logits: bool = False
+
+    find_output = staticmethod(main_output)
+
+    def signal(self, node: Node, value: Any) -> None:
+        """A node that is a layer, a module's output, or f."""
+        by_input = _inputs_first(node, value)
+        real = self.padding.without(by_input)
+        variance = measures.log_mean_square(real)
+        if variance == math.inf and node.layer is None and float(real.max()) < math.inf:
+            variance = measures.log_mean_square(real[real > -math.inf])  # masked logits
+        is_finite = variance < math.inf or 0 in node.shape
+        separation = math.nan, math.nan
+        if is_finite and node.is_signal:
+            separation = measures.log_separation(
+                by_input, self.rows, self.padding, node.layer == "map"
+            )
+        reading = self.readings[node] = Reading(variance, *separation, is_finite)
+        if is_finite and node.neuron_axis is not None and node.size:
+            labels = measures.copies_among(measures.sample_neurons(value, node.neuron_axis))
+            reading.copy_labels = labels if labels.max() < len(labels) / 2 else None
+
+    def gradient(self, node: Node, value: Any) -> None:
+        """The gradient in a node that `signal` has seen."""
+        reading, size = self.readings[node], max(node.size, 1)
+        reading.log_gradient = measures.log_mean_square(value) + math.log(size)
+        reading.gradient_is_finite = reading.log_gradient < math.inf or not node.size
+        if reading.copy_labels is not None and node.neuron_axis is not None:
+            pushes = measures.sample_neurons(value.reshape(node.shape), node.neuron_axis)
+            reading.copies = measures.lasting_copies(reading.copy_labels, pushes)
+
+    def before_activation(self, node: Node, value: Any) -> None:
+        """A node that `Graph.argument_of` names, before anything overwrites it."""
+        if node.size and node not in self.arguments:
+            self.arguments[node] = measures.sample_entries(
+                self.padding.without(_inputs_first(node, value))
+            )
+
+    def after_activation(self, node: Node, value: Any) -> None:
+        """A node that `is_bent`."""
+        if node.argument in self.arguments and node.carries:
+            self.activations[node.argument] = measures.sample_entries(
+                self.padding.without(_inputs_first(node, value))
+            )
+
+    def softmax(self, node: Node, probabilities: Any) -> None:
+        if len(probabilities.shape) and 0 not in probabilities.shape:
+            keys_last = probabilities.swapaxes(node.key_axis, -1)
+            self.attention[node] = measures.one_hot_share(self.padding.without(keys_last))
+
+    def weight_gradient(self, path: str, value: Any, keep: bool = False) -> None:
+        self.log_weight_gradients[path] = measures.log_mean_square(value)
+        if keep:
+            self.weight_gradients[path] = to_numpy(value).copy()
+
+    def output(self, f: Any, is_logits: bool) -> None:
+        self.f, self.is_logits = to_numpy(f), is_logits
+
+    def signs(self, shape: Shape, seed: int) -> Array:
+        """What to pass back from f: random signs, and 0 at padding.
+
+        A plain sum would have no gradient through batch norm or a softmax.
+        """
+        size = math.prod(shape)
+        bits = np.random.default_rng(seed).integers(256, size=-(-size // 8), dtype=np.uint8)
+        signs = np.unpackbits(bits, count=size).view(np.int8).reshape(shape)
+        signs *= 2
+        signs -= 1
+        aligned, real = self.padding.align(signs)
+        if real is not None:
+            aligned[~real] = 0
+        return signs
+
+
+def _inputs_first(node: Node, value: Any) -> Any:
+    return value.swapaxes(0, node.input_axis) if node.input_axis else value

@@ -1,0 +1,77 @@
+"""A change to one parameter, as data. Applying it and printing it read the same record."""
+
+import zlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Remedy(NamedTuple):
+    """What to do to the parameter at `path`, and why.
+
+    `action` is "scale" (by `value`), "fill" (with it), "normal" (draw again, with that standard
+    deviation), "repair" (the same for the entries that are not finite, about the mean that
+    `layout` may hold) or "orthogonal" (draw
+    again, with singular values `value`; `layout` then holds the further arguments of `mended`).
+    """
+
+    path: str
+    action: str
+    value: float
+    reason: str
+    layout: tuple[Any, ...] = ()
+
+    def apply(self, old: Any, seed: int) -> Any:
+        return mended(
+            old, [seed, zlib.crc32(self.path.encode())], self.action, self.value, *self.layout
+        )
+
+    @property
+    def in_words(self) -> str:
+        kind = "mirrored orthogonal" if any(self.layout[3:]) else "orthogonal"
+        return {
+            "scale": "multiplied by {:.3g}",
+            "fill": "set to {:.3g}",
+            "normal": "drawn from N(0, {:.3g}^2)",
+            "repair": f"NaN and inf replaced from N({sum(self.layout[:1]):.3g}, {{:.3g}}^2)",
+            "orthogonal": f"drawn as {kind}, with gain {{:.3g}}",
+        }[self.action].format(self.value)
+
+
+def combined(remedies: Iterable[Remedy]) -> tuple[Remedy, ...]:
+    """With the same effect, and at most one for each path beside a repair."""
+    kept: dict[tuple[str, bool], Remedy] = {}
+    for remedy in remedies:
+        key = remedy.path, remedy.action == "repair"
+        if remedy.action == "scale" and key in kept:
+            remedy = kept[key]._replace(value=kept[key].value * remedy.value)
+        kept[key] = remedy
+    return tuple(kept.values())
+
+
+# `induced.initialisers` prints this function's source, so it uses nothing but NumPy.
+def mended(old: Any, seed: Any, action: str, value: float, *layout: Any) -> Any:
+    rng = np.random.default_rng(seed)
+    if action == "scale":
+        return (old * np.float64(value)).astype(old.dtype)
+    if action == "fill":
+        return np.full_like(old, value)
+    if action != "orthogonal":
+        new = rng.normal(0, value, old.shape).astype(old.dtype)
+        return np.where(np.isfinite(old), old, new + sum(layout)) if action == "repair" else new
+    outputs, inputs, window, pair_outputs, pair_inputs = layout
+    new = np.zeros_like(old)
+    # A filter starts as its centre alone. Any other axes run over stacked layers.
+    centre = tuple((old.shape[axis] - 1) // 2 for axis in window)
+    moved = np.moveaxis(new, (*window, outputs, inputs), (*range(len(window)), -2, -1))[centre]
+    rows, columns = moved.shape[-2] // (1 + pair_outputs), moved.shape[-1] // (1 + pair_inputs)
+    for index in np.ndindex(moved.shape[:-2]):
+        q, r = np.linalg.qr(rng.normal(size=(max(rows, columns), min(rows, columns))))
+        block = q * np.sign(np.diagonal(r))
+        block = block * (rows / columns) ** 0.5 if rows >= columns else block.T
+        block = np.kron(np.outer([1, -1][: 1 + pair_outputs], [1, -1][: 1 + pair_inputs]), block)
+        moved[index][: block.shape[0], : block.shape[1]] = value * block
+        # An odd neuron out has no partner: it listens, and at first is not heard.
+        moved[index][block.shape[0] :, : block.shape[1]] = value * block[:1]
+    return new

@@ -1,0 +1,149 @@
+"""The routes along which a signal travels through a graph.
+
+A route is a chain of nodes, each of which everything that leaves the one before must pass on
+its way to f. So the main route of a residual network is its stream, and the branches, whose size
+says nothing about health, are routes of their own.
+"""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from induced.subject.graph import Graph, Node
+
+WEIGHTED = frozenset({"map", "lookup", "recurrent"})
+# A branch of an ordinary block has at most four maps in a row. A longer one is a network.
+_LEAST_BRANCH = 5
+
+
+def is_layer(node: Node) -> bool:
+    return node.layer is not None and not node.superseded
+
+
+def ancestors(nodes: Iterable[Node], passes: Callable[[Node], bool]) -> set[Node]:
+    """The nodes, and what leads to them through nodes that `passes` lets by."""
+    waiting = list(nodes)
+    found = set(waiting)
+    while waiting:
+        node = waiting.pop()
+        for parent in node.parents if passes(node) else ():
+            if parent not in found:
+                found.add(parent)
+                waiting.append(parent)
+    return found
+
+
+@dataclass(eq=False)
+class Outline:
+    """What follows from a graph's shape alone."""
+
+    graph: Graph
+
+    @functools.cached_property
+    def leading_to_f(self) -> list[Node]:
+        found = ancestors(self.graph.outputs[:1], lambda node: True)
+        return [node for node in self.graph.nodes if node in found]
+
+    @functools.cached_property
+    def consumers(self) -> dict[Node, list[Node]]:
+        found: dict[Node, list[Node]] = defaultdict(list)
+        for node in self.leading_to_f:
+            for parent in node.parents:
+                found[parent].append(node)
+        return found
+
+    def connected(self, outputs: list[Node]) -> set[str]:
+        """The parameters that a gradient can reach from these outputs."""
+        found = ancestors(outputs, lambda node: not node.blocks_gradient)
+        return {node.sources[0] for node in found if node.kind == "parameter"}
+
+    @functools.cached_property
+    def feeding_norms(self) -> set[Node]:
+        """The nodes that reach a normalisation with no weights between."""
+        parents = [p for node in self.leading_to_f if node.kind == "norm" for p in node.parents]
+        return ancestors(parents, lambda node: node.layer not in (*WEIGHTED, "norm"))
+
+    @functools.cached_property
+    def attention(self) -> list[Node]:
+        """The softmaxes whose result mixes signals."""
+        mixes = [n for n in self.leading_to_f if n.kind == "contract" and n.layer is None]
+        return [p.unmoved for node in mixes for p in node.parents if p.unmoved.kind == "softmax"]
+
+    @functools.cached_property
+    def upstream(self) -> dict[Node, tuple[Node, ...]]:
+        """For each signal, the nearest layers that it comes from."""
+        found: dict[Node, tuple[Node, ...]] = {}
+        for node in self.graph.nodes:
+            if node.is_signal:
+                nearest = (
+                    layer
+                    for parent in node.parents
+                    if parent.carries
+                    for layer in ([parent] if self.is_step(parent) else found[parent])
+                )
+                found[node] = tuple(dict.fromkeys(nearest))
+        return found
+
+    def is_step(self, node: Node) -> bool:
+        """A layer, but not one of the means that a normalisation or a softmax takes."""
+        return is_layer(node) and (node.layer != "pool" or node in self._pools)
+
+    @functools.cached_property
+    def _pools(self) -> set[Node]:
+        return {node for chain in self._chains for node in chain[1:] if node.layer == "pool"}
+
+    @functools.cached_property
+    def routes(self) -> list[list[Node]]:
+        """The main route, then those from other inputs and through long branches."""
+
+        def is_judged(chain: list[Node]) -> bool:
+            maps = [n.weights[0] for n in chain if is_layer(n) and n.layer in WEIGHTED]
+            if len(set(maps)) < len(maps):
+                return False  # a loop over time, where fading is forgetting and no fault
+            # A sum is a step in depth where it joins what has just parted.
+            steps = itertools.pairwise(chain)
+            length = len(maps) + sum(
+                b.layer == "sum" and len(self.consumers[a]) > 1 for a, b in steps
+            )
+            return length >= (2 if self._is_source(chain[0]) else _LEAST_BRANCH)
+
+        return self._chains[:1] + [chain for chain in self._chains[1:] if is_judged(chain)]
+
+    def _is_source(self, node: Node) -> bool:
+        return not any(parent.carries for parent in node.parents)
+
+    @functools.cached_property
+    def _chains(self) -> list[list[Node]]:
+        """The tree of post-dominators, cut into chains that each follow the most direct way."""
+        nodes = [node for node in self.leading_to_f if node.carries]
+        if not nodes:
+            return []
+        gate: dict[Node, Node] = {}  # the next node that all ways to f pass
+        maps_ahead = {nodes[-1]: 0}
+        for node in reversed(nodes[:-1]):
+            if onward := [after for after in self.consumers[node] if after in maps_ahead]:
+                gate[node] = functools.reduce(functools.partial(_meeting, gate), onward)
+                maps_ahead[node] = min(maps_ahead[n] + (n.layer in WEIGHTED) for n in onward)
+        before: dict[Node, list[Node]] = defaultdict(list)
+        chain_to: dict[Node, list[Node]] = {}
+        finished = []
+        for node in (node for node in nodes if node in maps_ahead):
+
+            def rank(end: Node) -> tuple[bool, int, int, int]:
+                is_branch = not self._is_source(chain_to[end][0])
+                return is_branch, maps_ahead[end], -end.size * (not is_branch), end.index
+
+            direct, *others = sorted(before[node], key=rank) or [node]
+            finished += [chain_to[end] for end in others]
+            chain_to[node] = chain_to.get(direct, [])
+            chain_to[node].append(node)
+            before[gate.get(node, node)].append(node)
+        return [chain_to[nodes[-1]], *finished]
+
+
+def _meeting(gate: dict[Node, Node], a: Node, b: Node) -> Node:
+    while a is not b:
+        a, b = (gate[a], b) if a.index < b.index else (a, gate[b])
+    return a

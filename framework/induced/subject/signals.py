@@ -1,0 +1,196 @@
+"""A recording as rows of `Profile.signals`."""
+
+import math
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+
+from induced.subject import measures
+from induced.subject.graph import Node
+from induced.subject.paths import common_owner, is_inside, owner
+from induced.subject.recording import Recording
+from induced.subject.routes import Outline
+
+Row = dict[str, Any]
+
+_SUDDEN = math.log(1e-3)  # inputs further apart than this do not merge in one layer by rounding
+_UNDERFLOW = math.log(1e-56)  # a variance above this does not reach 0 in one layer by rounding
+_LEAST_NEURONS = 8  # fewer may all be off by chance, which in a branch is no fault
+
+
+class SignalTable:
+    """`rows`, and `routes` as positions among them."""
+
+    def __init__(
+        self, recording: Recording, only: tuple[str, ...] | None, inputs_differ: bool
+    ) -> None:
+        self.recording, self.outline, self.only = recording, Outline(recording.graph), only
+        self.rows: list[Row] = []
+        self._position: dict[Node, int] = {}
+        self._add_rows()
+        self._note_activations()
+        self._note_attention()
+        self.routes = [route for chain in self.outline.routes if (route := self._route(chain))]
+        self._note_losses(inputs_differ)
+        self.routes = [self._judged_part(route) for route in self.routes] or [()]
+
+    @property
+    def keys(self) -> list[tuple[Any, ...]]:
+        """What a row is known by in another recording of the same model."""
+        seen = Counter[tuple[str, str]]()
+        keys = []
+        for row in self.rows:
+            name = row["path"], row["kind"]
+            seen[name] += 1
+            keys.append((*name, seen[name]))
+        return keys
+
+    @property
+    def ends_in_activation(self) -> bool:
+        return any(node.is_bent for node in self.outline.leading_to_f[-3:])
+
+    def _add_rows(self) -> None:
+        graph, outline = self.recording.graph, self.outline
+        names = defaultdict(list)
+        for path, node in graph.names:
+            names[node].append(path)
+        weights_held = Counter(
+            owner(path) for path, use in graph.uses.items() if use.role == "weight"
+        )
+        leading, listed = set(outline.leading_to_f), 0
+        for node, reading in sorted(
+            self.recording.readings.items(), key=lambda item: item[0].index
+        ):
+            is_step = node.is_signal and outline.is_step(node)
+            if not (is_step or node in names or node is graph.outputs[0].unmoved):
+                continue
+            fed_by = tuple(
+                self._position[n] for n in outline.upstream.get(node, ()) if n in self._position
+            )
+            paths = names.get(node, [])
+            if not paths and is_step and node.weights:
+                holder = owner(node.weights[0])
+                paths = [holder if holder and weights_held[holder] <= 1 else node.weights[0]]
+            row: Row = {
+                "kind": node.layer if is_step else "module",
+                "weights": node.weights if is_step else (),
+                "fed_by": fed_by,
+                "neurons": self._neurons(node),
+                "log_variance": reading.log_variance,
+                "log_distance": reading.log_distance,
+                "log_angle": reading.log_angle,
+                "log_gradient": reading.log_gradient,
+                "log_first_gradient": reading.log_gradient,
+                "is_finite": reading.is_finite,
+                "gradient_is_finite": reading.gradient_is_finite,
+                "feeds_norm": node in outline.feeding_norms,
+                "copies": self.recording.readings.get(self._unbiased(node), reading).copies,
+                "is_listed": bool(paths),
+            }
+            self._position[node] = len(self.rows)
+            for path in paths or [self.rows[max(fed_by)]["path"] if fed_by else ""]:
+                listed += bool(paths)
+                inside = self.only is None or any(
+                    is_inside(p, self.only) for p in (path, *row["weights"])
+                )
+                judged = inside and node in leading and node.carries
+                self.rows.append(row | {"path": path, "layer": max(listed, 1), "is_judged": judged})
+                # The modules that hold this one and return its result.
+                row = row | {
+                    "kind": "module",
+                    "weights": (),
+                    "copies": 0.0,
+                    "fed_by": (self._position[node],),
+                }
+
+    def _unbiased(self, node: Node) -> Node:
+        """The product itself, where a bias was added to it in a second operation."""
+        while node.layer == "map" and node.kind == "add":
+            node = next(parent for parent in node.parents if parent.is_signal).unmoved
+        return node
+
+    def _neurons(self, node: Node) -> int:
+        product = self._unbiased(node)
+        axis = -1 if product.neuron_axis is None else product.neuron_axis
+        return product.shape[axis] if product.shape else 1
+
+    def _nearest(self, node: Node) -> list[Row]:
+        nodes = [node] if self.outline.is_step(node) else self.outline.upstream.get(node, ())
+        return [self.rows[self._position[n]] for n in nodes if n in self._position]
+
+    def _note_activations(self) -> None:
+        leading = set(self.outline.leading_to_f)
+        for argument, after in self.recording.activations.items():
+            rows = self._nearest(argument)
+            if argument not in leading or not rows or argument.statistic == "rooted":
+                continue
+            if found := measures.flatness(self.recording.arguments[argument], after):
+                row = rows[-1]
+                row["flat"] = max(row.get("flat", 0.0), found.anywhere)
+                row["flat_at_both_ends"] = max(
+                    row.get("flat_at_both_ends", 0.0), found.at_both_ends
+                )
+                row["is_stuck"], row["offset"] = found.is_constant, found.offset
+
+    def _note_attention(self) -> None:
+        def with_weights(rows: list[Row]) -> list[Row]:
+            return [
+                found
+                for row in rows
+                for found in (
+                    [row] if row["weights"] else with_weights([self.rows[i] for i in row["fed_by"]])
+                )
+            ]
+
+        for softmax in self.outline.attention:
+            rows = with_weights(self._nearest(softmax))
+            path = common_owner(row["path"] for row in rows)
+            for row in rows:
+                row["one_hot"] = self.recording.attention.get(softmax, math.nan)
+                row["attention"] = path or rows[0]["path"]
+
+    def _route(self, chain: list[Node]) -> tuple[int, ...]:
+        """The chain's layers up to its readout, each marked with what lies on the step to it."""
+        norms = np.array([node.index for node in self.recording.graph.nodes if node.kind == "norm"])
+        route: list[int] = []
+        previous, pools = chain[0], False
+        for before, node in zip([chain[0], *chain], chain):
+            mixes = node.kind == "contract" and node.layer is None and node.size < before.size
+            pools |= (
+                mixes or node.kind in ("reduce", "select", "recurrent") or node.layer == "position"
+            )
+            if self.outline.is_step(node) and node in self._position:
+                row = self.rows[self._position[node]]
+                row["after_norm"] = bool(((norms > previous.index) & (norms <= node.index)).any())
+                row["after_pooling"] = pools
+                route.append(self._position[node])
+                previous, pools = node, False
+        kinds = [self.rows[at]["kind"] for at in route]
+        while len(kinds) > 1 and kinds[-1] in ("gain", "pool", "position") and "map" in kinds:
+            kinds.pop()
+        return tuple(route[: len(kinds)])
+
+    def _note_losses(self, inputs_differ: bool) -> None:
+        lost = {at for at, row in enumerate(self.rows) if row.get("is_stuck")}
+        on_routes = {at for route in self.routes for at in route}
+        lost = {at for at in lost if at in on_routes or self.rows[at]["neurons"] >= _LEAST_NEURONS}
+        for number, route in enumerate(self.routes):
+            # The readout may well be 0, and so may all that leads from a second input.
+            clear = 0.0 if inputs_differ and number == 0 else math.nan
+            variance = distance = clear
+            for at in route[:-1]:
+                row = self.rows[at]
+                is_silent = row["log_variance"] == -math.inf and variance > _UNDERFLOW
+                is_merged = row["log_distance"] == -math.inf and distance > _SUDDEN
+                if is_silent or (is_merged and variance > _UNDERFLOW):
+                    lost.add(at)
+                variance, distance = row["log_variance"], row["log_distance"]
+        first = min((at for at in lost if self.rows[at]["is_judged"]), default=len(self.rows))
+        for row in self.rows[first:]:
+            row["dead"] = 1.0
+
+    def _judged_part(self, route: tuple[int, ...]) -> tuple[int, ...]:
+        """Its judged layers, after the one that feeds them."""
+        judged = [i for i, at in enumerate(route) if self.rows[at]["is_judged"]]
+        return route[max(judged[0] - 1, 0) : judged[-1] + 1] if judged else ()

@@ -1,0 +1,158 @@
+"""One start of a model, and all that is measured of it."""
+
+import inspect
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from induced.core.arrays import Array
+from induced.core.errors import InducedError
+from induced.subject import measures
+from induced.subject.adapter import Adapter
+from induced.subject.batch import Batch, is_floating, to_numpy
+from induced.subject.calling import ModelRaised, seeded_globals
+from induced.subject.graph import Graph
+from induced.subject.learning import Learning, find_learning
+from induced.subject.loss import first_loss
+from induced.subject.paths import is_inside
+from induced.subject.profile import Loss
+from induced.subject.remedy import Remedy
+from induced.subject.signals import Row, SignalTable
+
+
+@dataclass(frozen=True)
+class Start:
+    """A model, with values that stand in for some of its parameters."""
+
+    adapter: Adapter
+    values: Mapping[str, Array] = field(default_factory=dict)
+    uninitialised: frozenset[str] = frozenset()
+
+    def value(self, path: str) -> Array:
+        return self.values[path] if path in self.values else self.adapter.value(path)
+
+    def mended(self, remedies: Iterable[Remedy], seed: int) -> "Start":
+        values, uninitialised = dict(self.values), set(self.uninitialised)
+        for remedy in remedies:
+            old = values[remedy.path] if remedy.path in values else self.adapter.value(remedy.path)
+            values[remedy.path] = remedy.apply(old, seed)
+            if remedy.action != "scale":
+                uninitialised.discard(remedy.path)
+        return Start(self.adapter, values, frozenset(uninitialised))
+
+
+@dataclass(frozen=True)
+class Measured:
+    signals: dict[Any, Row]
+    routes: list[tuple[int, ...]]
+    parameters: dict[str, Row]
+    loss: Loss | None
+    graph: Graph
+
+
+def measure(
+    start: Start,
+    batch: Batch,
+    y: Array | None,
+    likelihood: str | None,
+    only: tuple[str, ...] | None,
+    seed: int,
+) -> Measured:
+    adapter, rows = start.adapter, {}
+    for path, parameter in adapter.parameters().items():
+        rows[path] = _spread(start.value(path)) | {
+            "shape": parameter.shape,
+            "trainable": parameter.trainable,
+            "ties": parameter.ties,
+            "uninitialised": path in start.uninitialised,
+            "judged": only is None or any(is_inside(p, only) for p in (path, *parameter.ties)),
+        }
+    wanted = {path for path, row in rows.items() if row["trainable"] and row["judged"]}
+    zeros = {
+        path: start.value(path) for path, row in rows.items() if row["std"] == row["mean"] == 0
+    }
+
+    def run(values: Mapping[str, Array], keep: Collection[str]) -> Any:
+        try:
+            with seeded_globals(seed):
+                return adapter.record(batch, {**start.values, **values}, wanted, keep, seed)
+        except InducedError:
+            raise
+        except Exception as error:
+            raise ModelRaised.by(error, batch) from error
+
+    learning = find_learning(run, wanted, zeros, _takes_more(adapter.signature(), batch))
+    first, differ = learning.recordings[0], inputs_differ(batch)
+    table = SignalTable(first, only, differ)
+    signals = dict(zip(table.keys, table.rows))
+    for recording in learning.recordings[1:]:
+        later = SignalTable(recording, only, differ)
+        for key, row in zip(later.keys, later.rows):
+            if own := signals.get(key):
+                own["copies"] = row["copies"]
+                if not own["log_gradient"] > -math.inf:
+                    own["log_gradient"] = row["log_gradient"]
+    _note_learning(rows, learning, adapter, table.rows)
+    has_table = first.f.ndim > 0 and first.f.shape[-1] in first.graph.tables
+    loss = first_loss(
+        first.f,
+        y,
+        likelihood,
+        is_logits=first.is_logits,
+        is_squashed=table.ends_in_activation,
+        tokens=[to_numpy(a) for a in _tokens(batch)] if has_table else [],
+        padding=first.padding,
+    )
+    return Measured(signals, table.routes, rows, loss, first.graph)
+
+
+def inputs_differ(batch: Batch) -> bool:
+    return bool((batch.first != batch.first[:1]).any())
+
+
+def _tokens(batch: Batch) -> list[Any]:
+    """The integer inputs that are no masks."""
+    return [a for a in batch.arrays if len(a.shape) and not is_floating(a) and a.max() > 1]
+
+
+def _spread(value: Array) -> Row:
+    log_square = measures.log_mean_square(value)
+    if not log_square < math.inf:
+        finite = value[np.isfinite(value)].astype(float)
+        rest = {"mean": finite.mean(), "std": finite.std()} if finite.size else {}
+        return {"mean": math.nan, "std": math.nan, "not_finite": value.size - finite.size} | rest
+    size = math.exp(log_square / 2)
+    with np.errstate(over="ignore"):
+        mean = float(value.mean())
+    if abs(mean) < size / 2:
+        return {"mean": mean, "std": size * math.sqrt(1 - (mean / size) ** 2)}
+    # The difference of squares would lose its digits.
+    shifted = value.astype(float) - value.flat[0]
+    return {"mean": float(value.flat[0] + shifted.mean()), "std": float(shifted.std())}
+
+
+def _takes_more(signature: inspect.Signature, batch: Batch) -> bool:
+    others = list(signature.parameters.values())[len(batch.arguments) :]
+    return any(p.name not in batch.keywords and p.name != "key" for p in others)
+
+
+def _note_learning(
+    rows: dict[str, Row], learning: Learning, adapter: Adapter, signals: list[Row]
+) -> None:
+    first, layer_of = learning.recordings[0], dict[str, int]()
+    for signal in signals:
+        for path in signal["weights"]:
+            layer_of.setdefault(path, signal["layer"])
+    for path, parameter in adapter.parameters().items():
+        row, use = rows[path], first.graph.uses.get(path, parameter.declared)
+        row["learning"] = learning.status.get(path, "frozen")
+        row["layer"] = layer_of.get(path, 1)
+        if use:
+            row["role"], row["fan_in"] = use.role, use.fan_in
+        if path in learning.status:
+            row["gradient"] = math.exp(first.log_weight_gradients.get(path, -math.inf) / 2)
+    for path, shape in first.strays.items():
+        rows[path] = {"shape": shape, "learning": "unregistered", "trainable": True, "judged": True}

@@ -1,0 +1,28 @@
+"""A subject: anything that can be examined."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from induced.subject.profile import Profile
+
+
+@dataclass(frozen=True)
+class Examination:
+    """The arguments of `diagnose`, checked but for x and y."""
+
+    x: Any
+    y: Any = None
+    likelihood: str | None = None
+    only: Any = None
+    draws: int | None = None
+    seed: int = 0
+    rows: int | None = None
+    progress: bool | None = False
+
+
+class Subject(Protocol):
+    @property
+    def description(self) -> str:
+        """One line that says what it is."""
+
+    def profile(self, examination: Examination) -> Profile: ...
