@@ -3,8 +3,10 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+from numpyro import handlers
 
 import induced
 
@@ -39,6 +41,20 @@ def draws_of(net, x, draws, **options):
     """f of one chain, as float64 of shape (draw, input, neuron)."""
     run = induced.sample(net, x, draws=draws, **options)
     return run["prior_predictive"]["f"].to_numpy()[0].astype(float)
+
+
+def prior_variances(net, x):
+    """The prior variance of each parameter, from the model's own sites."""
+
+    def trace():
+        sites = handlers.trace(handlers.seed(net.model, 0)).get_trace(x)
+        return {k: v["fn"].variance.mean() for k, v in sites.items() if v["type"] == "sample"}
+
+    return jax.jit(trace)()
+
+
+def codes(diagnosis):
+    return {finding.code for finding in diagnosis.findings} - {"unreliable"}
 
 
 def numpy_mlp(x, widths, fn, cw, cb, draws, seed=0):

@@ -1,4 +1,5 @@
 from . import testing as testing
+from .adapters.jax_adapter import JaxAdapter as JaxAdapter
 from .adapters.module import from_module as from_module
 from .adapters.numpyro_model import from_model as from_model
 from .core.checks import one_of as one_of
@@ -8,9 +9,8 @@ from .core.checks import whole_number as whole_number
 from .core.errors import InducedError as InducedError
 from .core.errors import InducedWarning as InducedWarning
 from .core.errors import NoTheory as NoTheory
-from .diagnosis.diagnose import Diagnosis as Diagnosis
 from .diagnosis.diagnose import diagnose as diagnose
-from .diagnosis.findings import Finding as Finding
+from .diagnosis.verdict import Diagnosis as Diagnosis
 from .files.runs import load as load
 from .files.runs import save as save
 from .files.tables import read_table as read_table
@@ -42,6 +42,15 @@ from .registry.hooks import hookimpl as hookimpl
 from .registry.loading import register as register
 from .sampling.sample import sample as sample
 from .sampling.tree import to_arviz as to_arviz
+from .subject.adapter import Adapter as Adapter
+from .subject.adapter import Framework as Framework
+from .subject.adapter import Parameter as Parameter
+from .subject.batch import Batch as Batch
+from .subject.finding import Finding as Finding
+from .subject.graph import Graph as Graph
+from .subject.graph import WeightUse as WeightUse
+from .subject.profile import Profile as Profile
+from .subject.recording import Recording as Recording
 from .theory.criticality import CriticalPoint as CriticalPoint
 from .theory.criticality import critical as critical
 from .theory.criticality import edge_of_chaos as edge_of_chaos

@@ -1,11 +1,13 @@
-"""The activations, architectures and priors that ship with `induced`."""
+"""The activations, architectures, priors, checks and frameworks that ship with `induced`."""
 
 from collections.abc import Callable
 from typing import Any
 
 import induced
 from induced_plugins.activations import ACTIVATIONS
+from induced_plugins.checks import CHECKS
 from induced_plugins.cnn import cnn
+from induced_plugins.frameworks import FRAMEWORKS
 from induced_plugins.mlp import mlp
 from induced_plugins.priors import PRIORS
 from induced_plugins.resnet import resnet
@@ -29,5 +31,21 @@ def induced_priors() -> dict[str, type[induced.Prior]]:
 
 
 @induced.hookimpl
+def induced_checks() -> dict[str, Callable[[induced.Profile], list[induced.Finding]]]:
+    return dict(CHECKS)
+
+
+@induced.hookimpl
+def induced_frameworks() -> dict[str, induced.Framework]:
+    return dict(FRAMEWORKS)
+
+
+@induced.hookimpl
 def induced_defaults() -> dict[str, str]:
-    return {"architecture": "mlp", "activation": "tanh", "prior": "gaussian"}
+    return {
+        "architecture": "mlp",
+        "activation": "tanh",
+        "prior": "gaussian",
+        "orthogonal prior": "orthogonal",
+        "paired prior": "mirrored",
+    }

@@ -85,7 +85,7 @@ def cnn(
     induced.one_of("padding", padding, ("same", "valid", "circular"))
     induced.one_of("readout", readout, ("flatten", "mean"))
     shape = _sizes("filter", filter), _sizes("stride", stride), padding
-    *inner, last = induced.priors(prior, cw, cb, depth)
+    *inner, last = induced.priors(prior, cw, cb, depth, channels=width)
     return Serial(
         induced.stack(
             Serial(Patches(*shape, i == 0), Dense(width, each), Tap(), Pointwise(activation))

@@ -1,10 +1,13 @@
 """Priors on weights. Each has variance cw / fan-in, and biases stay Gaussian."""
 
+import copy
+import inspect
 import math
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
@@ -16,6 +19,9 @@ class Uniform(Prior):
     def unit(self, width: int, fan_in: int) -> Any:
         return dist.Uniform(-math.sqrt(3), math.sqrt(3)).expand((width, fan_in))
 
+    def unit_code(self) -> str:
+        return "return rng.uniform(-(3**0.5), 3**0.5, (width, fan_in))"
+
 
 class TruncatedNormal(Prior):
     """Cut at two standard deviations of the normal that it is cut from."""
@@ -25,6 +31,12 @@ class TruncatedNormal(Prior):
         scale = (1 - 4 * density / mass) ** -0.5
         return dist.TruncatedNormal(0.0, scale, low=-2 * scale, high=2 * scale).expand(
             (width, fan_in)
+        )
+
+    def unit_code(self) -> str:
+        return (
+            "normals = rng.normal(size=2 * width * fan_in + 64)\n"
+            "return normals[abs(normals) < 2][: width * fan_in].reshape(width, fan_in) / 0.879626"
         )
 
 
@@ -39,14 +51,82 @@ class StudentT(Prior):
     def unit(self, width: int, fan_in: int) -> Any:
         return dist.StudentT(self.df, 0.0, jnp.sqrt(1 - 2 / self.df)).expand((width, fan_in))
 
+    def unit_code(self) -> str:
+        df = float(np.ravel(self.df)[0])
+        return f"return rng.standard_t({df!r}, (width, fan_in)) * {math.sqrt(1 - 2 / df)!r}"
+
+
+_ORTHOGONAL_CODE = """\
+q, r = np.linalg.qr(rng.normal(size=(max(width, fan_in), min(width, fan_in))))
+q = q * np.sign(np.diagonal(r)) * len(q) ** 0.5
+q = q if width >= fan_in else q.T
+"""
+
 
 class Orthogonal(Prior):
     """Uniform over the matrices whose rows, or columns if those are fewer, are orthogonal."""
 
     gaussian_when_wide: ClassVar[bool] = True
+    draw_cost: ClassVar[float] = 10.0
 
     def unit(self, width: int, fan_in: int) -> Any:
         return _Haar(event_shape=(width, fan_in))
+
+    def unit_code(self) -> str:
+        return f"{_ORTHOGONAL_CODE}return q"
+
+
+class Mirrored(Prior):
+    """Neurons in opposite pairs: [[U, -U], [-U, U]] with U orthogonal, [U; -U] in the first layer
+    and [U, -U] in the last (Balduzzi and others, 2017).
+
+    Each layer then sees f(u) - f(-u), which for ReLU is u, so the network starts out linear. In
+    an odd width, the last neuron repeats the first and the next layer does not read it.
+
+    With `same_bias`, every bias is sqrt(cb). That moves the pairs to where an even activation, such
+    as abs, has an odd part.
+    """
+
+    same_bias: bool = False
+    pairs_outputs: bool = True
+    pairs_inputs: bool = True
+    channels: int | None = None
+
+    pairs_neurons: ClassVar[bool] = True
+    draw_cost: ClassVar[float] = 3.0
+
+    def placed(self, is_first: bool, is_last: bool, channels: int | None) -> Prior:
+        placed = copy.copy(self)
+        vars(placed).update(pairs_outputs=not is_last, pairs_inputs=not is_first, channels=channels)
+        return placed
+
+    def unit(self, width: int, fan_in: int) -> Any:
+        rows = _pairing(width, width, self.pairs_outputs)
+        columns = _pairing(fan_in, self.channels or fan_in, self.pairs_inputs)
+        return _Paired(rows, columns)
+
+    def unit_bias(self, width: int) -> Any:
+        return dist.Delta(jnp.ones(width)) if self.same_bias else None
+
+    def unit_code(self) -> str:
+        return (
+            f"{inspect.getsource(_pairing).replace(' -> Any', '')}"
+            f"rows = _pairing(width, width, {self.pairs_outputs})\n"
+            f"columns = _pairing(fan_in, {self.channels or 'fan_in'}, {self.pairs_inputs})\n"
+            "width, fan_in = rows[0].max() + 1, columns[0].max() + 1\n"
+            f"{_ORTHOGONAL_CODE}"
+            "signs = np.outer(rows[1] + (rows[1] == 0), columns[1])\n"
+            "return q[rows[0]][:, columns[0]] * signs / np.mean(signs**2) ** 0.5"
+        )
+
+
+def _pairing(size: int, channels: int, is_paired: bool) -> Any:
+    # For each neuron: which row or column of U it takes, and with what sign.
+    half = channels // 2
+    if not is_paired or not half:
+        return np.arange(size), np.ones(size)
+    position, channel = np.divmod(np.arange(size), channels)
+    return position * half + channel % half, np.array([1, -1, 0])[channel // half]
 
 
 class _Haar(dist.Distribution):  # type: ignore[misc]
@@ -65,6 +145,21 @@ class _Haar(dist.Distribution):  # type: ignore[misc]
         )
 
 
+class _Paired(_Haar):
+    def __init__(self, rows: Any, columns: Any) -> None:
+        self.rows, self.columns = rows, columns
+        super().__init__(event_shape=(len(rows[0]), len(columns[0])))
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        (rows, row_signs), (columns, column_signs) = self.rows, self.columns
+        block = _Haar(event_shape=(int(rows.max()) + 1, int(columns.max()) + 1))
+        q = block.sample(key, sample_shape)[..., rows, :][..., columns]
+        row_signs = row_signs + (row_signs == 0)
+        return q * jnp.outer(row_signs, column_signs / np.mean(column_signs**2) ** 0.5).astype(
+            q.dtype
+        )
+
+
 # One matrix at a time: two threads inside a batched QR can deadlock.
 @jax.custom_batching.sequential_vmap  # type: ignore[untyped-decorator]
 def _orthonormal(normals: Array) -> Array:
@@ -78,4 +173,5 @@ PRIORS: dict[str, type[Prior]] = {
     "truncated_normal": TruncatedNormal,
     "student_t": StudentT,
     "orthogonal": Orthogonal,
+    "mirrored": Mirrored,
 }

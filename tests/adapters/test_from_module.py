@@ -4,10 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen, nnx
-from numpyro import handlers
 
 import induced
-from helpers import assert_mean, assert_same_law, draws_of, numpy_mlp
+from helpers import assert_mean, assert_same_law, draws_of, numpy_mlp, prior_variances
 from induced import InducedError
 
 KEY = jax.random.key(0, impl="rbg")
@@ -23,16 +22,6 @@ MLPS = {
     "nnx": nnx_mlp,
     "linen": lambda key: linen.Sequential([linen.Dense(12), jnp.tanh, linen.Dense(3)]),
 }
-
-
-def variances(net, x):
-    """The prior variance of each parameter, from the model's own sites."""
-
-    def trace():
-        sites = handlers.trace(handlers.seed(net.model, 0)).get_trace(x)
-        return {k: v["fn"].variance.mean() for k, v in sites.items() if v["type"] == "sample"}
-
-    return jax.jit(trace)()
 
 
 @pytest.mark.parametrize("library", MLPS)
@@ -68,7 +57,7 @@ def test_fan_ins_of_convolutions_and_attention():
         (nnx.MultiHeadAttention(2, 8, decode=False, use_bias=False, rngs=rngs), tokens, 8),
         (linen.MultiHeadAttention(2, use_bias=False), tokens, 8),
     ]:
-        found = list(variances(induced.from_module(module), x).values())
+        found = list(prior_variances(induced.from_module(module), x).values())
         np.testing.assert_allclose(found, [1 / expected] * max(1, len(found)), rtol=1e-5)
 
 

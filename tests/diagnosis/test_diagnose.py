@@ -7,17 +7,13 @@ import numpy as np
 import pytest
 
 import induced
-from helpers import WINE
+from helpers import WINE, codes
 from induced.model.inputs import as_inputs
 from induced.montecarlo.gradients import log_squared_gradients
 from induced.montecarlo.survey import choose_rows
 
 RAW = induced.read_table(WINE)
 X = (RAW - RAW.mean()) / RAW.std()
-
-
-def codes(diagnosis):
-    return {finding.code for finding in diagnosis.findings} - {"unreliable"}
 
 
 @pytest.mark.parametrize(

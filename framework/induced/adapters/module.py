@@ -1,26 +1,23 @@
-"""`from_module`: a Flax NNX, Flax Linen or Equinox module as a network."""
+"""`from_module`: a PyTorch, Flax or Equinox module as a network."""
 
-import sys
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpyro.distributions as dist
-from jax.extend.core import get_opaque_trace_state
+import numpy as np
 
-from induced.adapters.library import Library, Parameter
+from induced.adapters import module_prior
+from induced.adapters.module_layers import Call, HostModule, ModuleRoot, TracedModule
+from induced.adapters.module_prior import DEFAULTS, KEPT, RoleBook, Roles
+from induced.adapters.origin import Origin
 from induced.core.checks import real_number
 from induced.core.errors import InducedError, unknown
-from induced.model.layers import Layer
-from induced.model.network import Network, as_key
+from induced.model.inputs import Inputs, as_inputs
+from induced.model.network import Network, as_key, require_network
 from induced.model.node import Keywords
-from induced.model.passes import InitPass, ModelPass, Pass, current_pass
-
-_DEFAULTS = {"cw": 1.0, "cb": 0.0}
-_ROLES = {"cw": "weight", "cb": "bias"}
+from induced.model.passes import InitPass
+from induced.subject.batch import Batch, to_numpy
 
 
 def from_module(
@@ -28,95 +25,75 @@ def from_module(
 ) -> "ModuleNetwork":
     """Put N(0, cw / fan-in) on a module's weights and N(0, cb) on its biases.
 
-    The module maps one input to its outputs, or all of x if `batched`. `cw` and `cb` may be dicts
-    by the path of a parameter or submodule. Other parameters keep their values: see `kept`.
-    Given a function from a key to a module, the module's own initialisers are the prior.
+    A Flax or Equinox module maps one input to its outputs, or all of x if `batched`. A PyTorch
+    module always takes all of x. `cw` and `cb` may be dicts by the path of a parameter or
+    submodule. Other parameters keep their values: see `kept`.
+    Given a function that makes a module, the module's own initialisers are the prior.
     """
-    source = Source(module, batched)
-    if source.is_factory and (cw, cb) != (1.0, 0.0):
+    origin = Origin(module, batched)
+    if origin.is_factory and (cw, cb) != (1.0, 0.0):
         raise InducedError("A factory keeps its own initialisers. For cw or cb, pass a module.")
-    return source.build({}, {} if source.is_factory else {"cw": cw, "cb": cb})
+    return network_of(origin, {} if origin.is_factory else {"cw": cw, "cb": cb})
 
 
-def _library(module: Any, batched: bool) -> Library | None:
-    module, extra = module if isinstance(module, tuple) and len(module) == 2 else (module, None)
-
-    def is_from(library: str) -> bool:
-        return library in sys.modules and isinstance(module, sys.modules[library].Module)
-
-    if is_from("equinox"):
-        from induced.adapters.equinox_module import Equinox
-
-        return Equinox(module, extra)
-    if is_from("flax.nnx") or is_from("flax.linen"):
-        from induced.adapters.flax_module import NNX, Linen
-
-        return NNX(module, batched) if is_from("flax.nnx") else Linen(module, batched, extra)
-    return None
+def network_of(origin: Origin, options: dict[str, Any]) -> "ModuleNetwork":
+    return _Builder(Call(RoleBook(origin)))({}, options)
 
 
-class Source:
-    """The user's module or factory. Called with a key, it gives one module to work on."""
-
-    def __init__(self, module: Any, batched: bool) -> None:
-        self.module, self.batched = module, batched
-        self._fixed = _library(module, batched)
-        self.is_factory = self._fixed is None
-        # Linen makes its parameters only once it has seen an input.
-        library = self(jax.random.key(0))
-        self.needs_example = type(library).__name__ == "Linen"
-        self.roles: dict[str, str] | None = None
-        if not self.needs_example:
-            self.parameters(library, jax.random.key(0), None)
-
-    def __call__(self, key: jax.Array) -> Library:
-        made = self.module(key) if self.is_factory and callable(self.module) else self.module
-        library = self._fixed or _library(made, self.batched)
-        if library is None:
+def as_network(model: Any, x: Any, squared: bool = True) -> tuple[Network, Inputs]:
+    """A network to draw from, and its inputs. A factory is called as its library calls it."""
+    if not isinstance(model, Network):
+        origin = Origin(model)
+        if not origin.is_factory:
             raise InducedError(
-                "from_module takes a Flax NNX, Flax Linen or Equinox module, or a function from a "
-                f"key to one, but got a {type(made).__name__}."
+                f"This {origin.name} is one draw, and no distribution. Pass a factory, such as "
+                "lambda: Model(), or put a prior on it with induced.from_module(module)."
             )
-        return library
-
-    def parameters(self, library: Library, key: jax.Array, x: Any) -> dict[str, Parameter]:
-        found = library.parameters(key, self.example(x))
-        self.roles = {path: parameter.role for path, parameter in found.items()}
-        if not self.is_factory and "weight" not in self.roles.values():
-            raise InducedError(
-                f"None of the module's parameters ({', '.join(found)}) is a weight whose fan-in is "
-                "known. Pass a factory, lambda key: Module(key), to use its own initialisers."
-            )
-        return found
-
-    def example(self, x: Any) -> Any:
-        return x if x is None or self.batched else x[0]
-
-    @property
-    def build(self) -> "_Builder":
-        return _Builder(self)
+        model = network_of(origin, {})
+    net = require_network(model)
+    return net.bound(x) if isinstance(net, ModuleNetwork) else (net, as_inputs(x, squared=squared))
 
 
 @dataclass(frozen=True)
 class _Builder:
-    source: Source
+    call: Call
+    roles: tuple[tuple[str, Any], ...] | None = None  # for the x that it is bound to
     name = "from_module"
 
     def __call__(self, given: dict[str, Any], changes: dict[str, Any]) -> "ModuleNetwork":
-        for option in changes.keys() - _DEFAULTS.keys():
-            raise unknown("option of from_module", option, _DEFAULTS)
+        for option in changes.keys() - DEFAULTS.keys():
+            raise unknown("option of from_module", option, DEFAULTS)
         given = given | {option: _checked(option, value) for option, value in changes.items()}
-        root = UserModule(self.source, **(_DEFAULTS | given if given else {}))
-        if given and self.source.roles is not None:
-            root.variances(self.source.roles)
+        kind = TracedModule if self.call.origin.is_jax else HostModule
+        root = kind(self.call, **(DEFAULTS | given if given else {}))
+        # A matrix whose use is not known yet may still turn out to be a weight.
+        if given and (roles := self._roles()) is not None and not self._has_open_roles(roles):
+            module_prior.require_weights(roles)
+            module_prior.variances(roles, root.given)
         return ModuleNetwork(root, self, Keywords(**given))
 
     def complete(self, given: dict[str, Any]) -> dict[str, Any]:
-        roles = self.source.roles
-        kept = None if roles is None else [path for path, role in roles.items() if role == "kept"]
-        return (_DEFAULTS | given | {"kept": kept} if given else {}) | {
-            "batched": self.source.batched
-        }
+        origin = self.call.origin
+        batched = (
+            origin.batched
+            if origin.batched is not None
+            else getattr(origin.kind, "takes_batch", True)
+        )
+        prior = DEFAULTS | given | {"kept": _kept(self._roles())} if given else {}
+        return prior | {"batched": batched or not origin.is_jax}
+
+    def _roles(self) -> Roles | None:
+        return self.call.roles.without_batch() if self.roles is None else dict(self.roles)
+
+    def _has_open_roles(self, roles: Roles) -> bool:
+        if self.roles is not None:
+            return False
+        parameters = self.call.origin.adapter(None, 0).parameters()
+        return any(use is KEPT and len(parameters[path].shape) > 1 for path, use in roles.items())
+
+
+def _kept(roles: Roles | None) -> list[str] | None:
+    return None if roles is None else [path for path, use in roles.items() if use == KEPT]
 
 
 def _checked(option: str, value: Any) -> Any:
@@ -128,117 +105,62 @@ def _checked(option: str, value: Any) -> Any:
     }
 
 
-class UserModule(Layer):
-    source: Source
-    cw: Any = None  # None: the module's own initialisers
-    cb: Any = None
-
-    takes_integers: ClassVar[bool] = True
-
-    def prepared(self, x: Any) -> Layer:
-        if self.source.roles is None:
-            jax.eval_shape(lambda key, x: self._parameters(key, x) and None, jax.random.key(0), x)
-        return self
-
-    def variances(self, roles: dict[str, str]) -> dict[str, Any]:
-        """cw or cb for each weight and bias. Of the paths in a dict, the longest that fits wins."""
-        found: dict[str, Any] = {}
-        for option, role in _ROLES.items():
-            given, paths = getattr(self, option), [p for p, r in roles.items() if r == role]
-            found |= dict.fromkeys(paths, _DEFAULTS[option] if isinstance(given, dict) else given)
-            for prefix in sorted(given, key=len) if isinstance(given, dict) else ():
-                inside = [path for path in paths if f"{path}.".startswith(f"{prefix}.")]
-                if not inside:
-                    raise unknown(f"{role} in {option}:", prefix, paths)
-                found |= dict.fromkeys(inside, given[prefix])
-        return found
-
-    def __call__(self, name: str, s: jax.Array) -> jax.Array:
-        run = current_pass()
-        if isinstance(run, ModelPass) and run.delta is not None:
-            raise InducedError("delta cannot widen the layers of your own module. Leave it out.")
-        library, values = self.draw(run, s)
-        key, names = run.key(), []
-
-        def call(x: jax.Array, key: jax.Array | None) -> tuple[Any, list[jax.Array]]:
-            taps = _Taps(run, values)
-            output = library.call(values, x, key, taps)
-            names.extend(taps.names)
-            return output, taps.outputs
-
-        if self.source.batched:
-            f, outputs = call(s, key)
-        else:
-            keys = None if key is None else jax.random.split(key, len(s))
-            f, outputs = jax.vmap(call, axis_name=library.axis_name)(s, keys)
-        if not isinstance(f, jax.Array):
-            raise InducedError(f"The module returns a {type(f).__name__}. It must return an array.")
-        for site, output in zip(names, outputs):
-            if output.shape[:1] == s.shape[:1]:
-                run.tap(site, output)
-        return f[:, None] if f.ndim == 1 else f
-
-    def draw(self, run: Pass, x: Any) -> tuple[Library, dict[str, Any]]:
-        own = self.cw is None
-        key = run.key() if own else None
-        library, parameters = self._parameters(jax.random.key(0) if key is None else key, x)
-        variances = {} if own else self.variances({k: p.role for k, p in parameters.items()})
-        values = {}
-        for path, (value, role, fan_in) in parameters.items():
-            value = jnp.asarray(value, jnp.result_type(float))
-            if own:
-                value = run.parameter(path, 1.0, value.shape, dist.Delta(value))
-            elif role != "kept":
-                value = run.parameter(path, variances[path] / max(fan_in, 1), value.shape)
-            values[path] = value
-        return library, values
-
-    def _parameters(self, key: jax.Array, x: Any) -> tuple[Library, dict[str, Parameter]]:
-        library = self.source(key)
-        return library, self.source.parameters(library, key, x)
-
-
-class _Taps:
-    """Collects the outputs of submodules that have parameters, in the order they are made."""
-
-    def __init__(self, run: Pass, values: dict[str, Any]) -> None:
-        self.run, self.names, self.outputs = run, list[str](), list[jax.Array]()
-        self._paths, self._calls = list(values), Counter[str]()
-        self._trace_state = get_opaque_trace_state()
-
-    def __call__(self, path: str, output: Any) -> Any:
-        if isinstance(output, tuple) and output:
-            return (self(path, output[0]), *output[1:]) if type(output) is tuple else output
-        if (
-            not isinstance(output, jax.Array)
-            or not any(name.startswith(f"{path}.") for name in self._paths)
-            or (self.outputs and output is self.outputs[-1])
-            or get_opaque_trace_state() != self._trace_state  # inside the module's own vmap or scan
-        ):
-            return output
-        self._calls[path] += 1
-        self.names.append(f"{path}.z" + (str(self._calls[path]) if self._calls[path] > 1 else ""))
-        self.outputs.append(self.run.probed(output, len(self.outputs)))
-        return self.outputs[-1]
-
-
 class ModuleNetwork(Network):
-    root: UserModule
+    root: ModuleRoot
+    builder: _Builder
+
+    @property
+    def origin(self) -> Origin:
+        return self.root.call.origin
 
     @property
     def kept(self) -> list[str] | None:
-        """The parameters that keep their values. For Linen, None until it has seen an x."""
-        kept: list[str] | None = self.options.get("kept", [])
-        return kept
+        """The parameters that keep their values, as the last x showed. Before any x, those whose
+        use cannot be told without one; or None for Linen, which has no parameters yet."""
+        return [] if self.root.cw is None else _kept(self._known_roles)
+
+    @property
+    def _known_roles(self) -> Roles | None:
+        return self.root.call.roles.latest or self.root.call.roles.without_batch()
+
+    def with_origin(self, origin: Origin, bound: bool = True) -> "ModuleNetwork":
+        """The same prior on another module. Unless `bound`, it forgets the arguments beside x."""
+        roles = self.root.call.roles if origin is self.origin else RoleBook(origin)
+        return _Builder(Call(roles, self.root.call.others if bound else None))(vars(self.given), {})
+
+    def bound(self, x: Any) -> tuple["ModuleNetwork", Inputs]:
+        """The network for this x, whose first array becomes the inputs."""
+        if isinstance(x, tuple | Mapping | Batch):
+            others = Batch.of(x).map(to_numpy)
+            call, inputs = replace(self.root.call, others=others), as_inputs(others.first)
+        else:
+            call, inputs = self.root.call, as_inputs(to_numpy(x) if hasattr(x, "detach") else x)
+        roles = None if self.root.cw is None else tuple(call.roles.on(call(inputs.values)).items())
+        return _Builder(call, roles)(vars(self.given), {}), inputs
 
     def module(self, key: Any = 0, x: Any = None) -> Any:
         """A module of the user's own class, with parameters drawn from this prior.
 
-        For Linen, which needs `x`, the variables to pass to `apply`.
+        For Linen, which needs `x`, the variables to pass to `apply`. `key` is a JAX key or a seed.
         """
-        source, run = self.root.source, InitPass(as_key(key))
-        if source.needs_example and x is None:
-            raise InducedError("A Linen module needs an input to make its variables. Pass x.")
-        x = None if x is None else self._signal(x)
-        library, values = self.root.draw(run, x)
-        return library.with_values(values, run.key(), source.example(x))
+        if self.origin.needs_batch and x is None:
+            raise InducedError("This module needs an input to make its parameters. Pass x.")
+        root, batch, roles = self.root, None, None
+        if isinstance(x, tuple | Mapping | Batch) or (x is not None and not self.origin.is_jax):
+            batch = Batch.of(x)
+        elif x is not None:
+            batch = root.call(self._signal(x))
+        elif root.cw is not None:
+            roles = self._known_roles or {}
+            module_prior.require_weights(roles)
+        if isinstance(root, TracedModule):
+            adapter, values = root.draw(InitPass(as_key(key)), batch, roles)
+            return adapter.as_drawn(values)
+        seed = key if isinstance(key, int) else int(jax.random.bits(key, dtype=np.uint32) >> 1)
+        if batch is not None:
+            start = root.start(batch, seed)
+            return start.adapter.with_values(start.values)
+        host = self.origin.adapter(None, seed)
+        return host.with_values(
+            module_prior.draw_values(host, roles, root.given, seed) if roles else {}
+        )

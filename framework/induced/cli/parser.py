@@ -12,9 +12,11 @@ def make_parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    report = with_network(_command(commands, "report", "a verdict, and a page of evidence"))
-    report.add_argument("--rows", type=literal, default=32, help="at most this many (32)")
-    report.add_argument("--draws", type=literal, help="for each of four chains (up to 500)")
+    report = _with_model(_command(commands, "report", "a verdict, and a page of evidence"))
+    report.add_argument("--rows", type=literal, help="at most this many (32 for a network)")
+    report.add_argument(
+        "--draws", type=literal, help="of a factory; of a network, for each of four chains"
+    )
     report.add_argument("--out", default="report.html", help="(report.html)")
     report.add_argument("--strict", action="store_true", help="exit 1 unless the verdict is ok")
 
@@ -29,7 +31,7 @@ def make_parser() -> argparse.ArgumentParser:
     cluster.add_argument("--workers", type=literal, metavar="N", help="start a local Dask cluster")
     cluster.add_argument("--scheduler", metavar="ADDRESS", help="join a Dask cluster")
 
-    with_network(_command(commands, "tune", "an initialisation for this network and data"))
+    _with_model(_command(commands, "tune", "a better start for this model and data"))
 
     predict = with_network(_command(commands, "predict", "a mean and an interval for each row"))
     predict.add_argument("--new", metavar="FILE", help="rows to predict; else leave-one-out")
@@ -52,6 +54,18 @@ def make_parser() -> argparse.ArgumentParser:
     check = _command(actions, "check", "run the conformance checks")
     check.add_argument("name", metavar="NAME", help="a plugin, or one name that it registers")
     return parser
+
+
+def _with_model(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    own = parser.add_argument_group("your own model")
+    own.add_argument(
+        "--model",
+        metavar="FILE.py:NAME",
+        help="a module, a factory, or a function that returns (model, x) or (model, x, y). "
+        "DATA may then also be an .npz of keyword arguments",
+    )
+    own.add_argument("--only", action="append", metavar="PATH", help="just this part; repeatable")
+    return with_network(parser)
 
 
 def _command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:

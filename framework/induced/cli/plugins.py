@@ -13,9 +13,8 @@ from pathlib import Path
 from induced.cli.common import Outcome
 from induced.core.errors import InducedError
 from induced.files.output import output_path, replacing
+from induced.registry.hooks import KINDS
 from induced.registry.loading import catalogue
-
-_KINDS = ("activation", "architecture", "prior")
 
 
 def run(arguments: Namespace) -> Outcome:
@@ -27,7 +26,7 @@ def run(arguments: Namespace) -> Outcome:
 def _list() -> Outcome:
     known, lines, plugins = catalogue(), [], []
     for plugin in known.plugins:
-        offers = {f"{kind}s": sorted(plugin.offers.get(kind, {})) for kind in _KINDS}
+        offers = {f"{kind}s": sorted(plugin.offers.get(kind, {})) for kind in KINDS}
         plugins.append(
             {"name": plugin.name, "version": plugin.version, "error": plugin.failure} | offers
         )
@@ -41,7 +40,7 @@ def _list() -> Outcome:
                 )
     clashes = [
         f"Clash: {' and '.join(p.name for p in owners)} offer the {kind} {name}. Remove one."
-        for kind in _KINDS
+        for kind in KINDS
         for name in known.names(kind)
         if len(owners := known.owners(kind, name)) > 1
     ]
@@ -61,7 +60,7 @@ def _new(name: str) -> Outcome:
     if keyword.iskeyword(module) or importlib.util.find_spec(module):
         raise InducedError(f"Python already has something named {module}. Choose another name.")
     if any(
-        catalogue().owners(kind, taken) for kind in _KINDS for taken in (module, f"{module}_net")
+        catalogue().owners(kind, taken) for kind in KINDS for taken in (module, f"{module}_net")
     ):
         raise InducedError(f"A plugin already offers {module}. Choose another name.")
     files = {

@@ -7,40 +7,67 @@ from typing import Any
 import numpy as np
 
 from induced.cli.common import Data, Outcome, checked_output, load_data, make_network
+from induced.cli.models import load_model
 from induced.core.checks import checked_seed, whole_number
 from induced.core.errors import warn
-from induced.diagnosis.diagnose import diagnose, plain
+from induced.diagnosis.diagnose import diagnose
+from induced.diagnosis.networks import ROWS
+from induced.diagnosis.reporting import evidence_of, page_of
+from induced.diagnosis.verdict import plain
 from induced.model.network import Network
 from induced.montecarlo.estimates import Estimate
 from induced.montecarlo.predictive import make_problem
 from induced.montecarlo.survey import CHAINS
 from induced.report import page
-from induced.report.evidence import gather
-from induced.report.target import WORDS, TargetCheck, check_target
+from induced.report.target import WORDS, TargetCheck
 from induced.report.words import network_in_words, rows_in_words
 from induced.sampling.tree import describe
+from induced.tuning.target import check_target
 
 
 def run(arguments: Namespace) -> Outcome:
+    return _of_network(arguments) if arguments.model is None else _of_model(arguments)
+
+
+def _of_model(arguments: Namespace) -> Outcome:
+    seed = checked_seed(arguments.seed)
+    checked_output(arguments, ())
+    loaded = load_model(arguments, seed)
+    out = checked_output(arguments, ())  # again, now that the model's own imports are known
+    options = {"y": loaded.y, "likelihood": arguments.likelihood, "only": arguments.only}
+    diagnosis = diagnose(
+        loaded.model, loaded.x, arguments.draws, seed, arguments.rows, None, **options
+    )
+    command = _command(arguments, {"--seed": seed})
+    page.write(page_of(diagnosis, data=loaded.sentences, command=command), out)
+    description = diagnosis.subject.description
+    document = {"model": description, "data": loaded.document, "command": command, "out": str(out)}
+    text = f"Model: {description}\n{diagnosis!r}\nWrote {out}"
+    return Outcome(text, diagnosis.to_dict() | document, int(arguments.strict and not diagnosis.ok))
+
+
+def _of_network(arguments: Namespace) -> Outcome:
     net, out = make_network(arguments), checked_output(arguments, ())
     draws = None if arguments.draws is None else CHAINS * whole_number("draws", arguments.draws)
     seed, data, target = checked_seed(arguments.seed), load_data(arguments), None
     if data.y is not None:
         net, target = _check_target(net, data, arguments, seed)
-    diagnosis = diagnose(net, data.x, draws, seed, arguments.rows, progress=None)
-    for problem in diagnosis.survey.problems:
+    diagnosis = diagnose(net, data.x, draws, seed, arguments.rows, None, only=arguments.only)
+    evidence = evidence_of(diagnosis)
+    assert evidence is not None
+    drawn = evidence.survey
+    for problem in drawn.problems:
         warn(problem)
-    evidence = gather(diagnosis)
-    command = _command(arguments, diagnosis.survey.f.shape[1])
+    command = _command(arguments, {"--rows": ROWS, "--draws": drawn.f.shape[1], "--seed": seed})
     page.write(
-        page.render(diagnosis, evidence, data=data.sentences, command=command, target=target), out
+        page_of(diagnosis, evidence, data=data.sentences, command=command, target=target), out
     )
 
-    labels = diagnosis.survey.inputs.labels
+    labels = drawn.inputs.labels
     variance, kurtosis = (_in_words(found, evidence.row) for found in evidence.output)
     lines = [
         f"Network: {network_in_words(net)}",
-        rows_in_words(diagnosis),
+        rows_in_words(drawn, len(data.x)),
         f"Output on row {labels[evidence.row]}: variance {variance}, excess kurtosis {kurtosis}.",
         repr(diagnosis),
         *(_target_in_words(target) if target else []),
@@ -70,9 +97,8 @@ def _check_target(
     return net, check_target(net, data.x, data.y, arguments.target, likelihood, seed)
 
 
-def _command(arguments: Namespace, draws: int) -> str:
+def _command(arguments: Namespace, defaults: dict[str, int]) -> str:
     given = {word.partition("=")[0] for word in arguments.argv}
-    defaults = {"--rows": arguments.rows, "--draws": draws, "--seed": arguments.seed}
     added = [str(word) for pair in defaults.items() if pair[0] not in given for word in pair]
     at = arguments.argv.index("--") if "--" in arguments.argv else len(arguments.argv)
     return shlex.join(["induced", *arguments.argv[:at], *added, *arguments.argv[at:]])

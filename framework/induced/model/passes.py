@@ -70,6 +70,10 @@ class Pass:
         """A parameter of the given variance: Gaussian, or the distribution `unit`, scaled."""
         raise NotImplementedError
 
+    def weights(self, prior: "Prior", site: str, fan_in: int, width: int) -> jax.Array:
+        variance, unit = prior.weight_variance(fan_in), prior.unit(width, fan_in)
+        return self.parameter(site, variance, (width, fan_in), unit)
+
     def noise(self, site: str, distribution: Any, off: Any) -> jax.Array:
         return jnp.asarray(off)
 

@@ -32,9 +32,28 @@ class Prior(Node):
     # Whether a subclass gives Gaussian neurons at infinite width, even from few features.
     gaussian_when_wide: ClassVar[bool] = False
 
+    # Whether its neurons come in opposite pairs, so that only an activation's odd part acts.
+    pairs_neurons: ClassVar[bool] = False
+
+    # How many times as long as Gaussian weights its weights take to draw, roughly.
+    draw_cost: ClassVar[float] = 1.0
+
     def unit(self, width: int, fan_in: int) -> Any:
         """The NumPyro distribution of a (width, fan_in) matrix whose entries have mean 0 and
         variance 1, or None for independent Gaussians."""
+        return None
+
+    def unit_bias(self, width: int) -> Any:
+        """A distribution of ones, where each bias is to be sqrt(cb); None for Gaussian biases."""
+        return None
+
+    def placed(self, is_first: bool, is_last: bool, channels: int | None) -> "Prior":
+        """This prior at its place in a network, for one that depends on it. See `priors`."""
+        return self
+
+    def unit_code(self) -> str | None:
+        """For `induced.initialisers`: `unit` as the body of a NumPy function of `rng`, `width` and
+        `fan_in`. None where there is no such code."""
         return None
 
     @property
@@ -53,14 +72,13 @@ class Prior(Node):
         """The matrix `name.W`, of shape (width, fan_in), for a layer that reuses it."""
         self.require_single(name)
         run = current_pass()
-        variance, unit = self.weight_variance(fan_in), self.unit(width, fan_in)
-        return run.parameter(run.claim(f"{name}.W"), variance, (width, fan_in), unit)
+        return run.weights(self, run.claim(f"{name}.W"), fan_in, width)
 
     def bias(self, name: str, width: int) -> jax.Array:
         """The vector `name.b`."""
         self.require_single(name)
         run = current_pass()
-        return run.parameter(run.claim(f"{name}.b"), self.cb, (width,))
+        return run.parameter(run.claim(f"{name}.b"), self.cb, (width,), self.unit_bias(width))
 
     def noise(self, name: str, distribution: Any, off: Any) -> jax.Array:
         """Randomness that is no parameter: `init` leaves it out, and `apply` uses `off`."""
@@ -105,10 +123,16 @@ class PriorFamily(Node):
         return f"prior({self.label})"
 
 
-def priors(prior: Callable[[Any, Any], Prior], cw: Any, cb: Any, count: int) -> list[Prior]:
-    """One prior for each of `count` affine maps, from numbers or per-layer lists."""
+def priors(
+    prior: Callable[[Any, Any], Prior], cw: Any, cb: Any, count: int, channels: int | None = None
+) -> list[Prior]:
+    """One prior for each of `count` affine maps, from numbers or per-layer lists.
+
+    `channels` is the hidden width, where a map reads that many features from several positions.
+    """
     whole_number("The number of affine maps", count, most=limits.AFFINE_MAPS)
-    return list(map(prior, per_layer("cw", cw, count), per_layer("cb", cb, count)))
+    made = map(prior, per_layer("cw", cw, count), per_layer("cb", cb, count))
+    return [each.placed(i == 0, i == count - 1, channels) for i, each in enumerate(made)]
 
 
 def _as_leaf(name: str, value: Any) -> Any:

@@ -45,13 +45,16 @@ def _one_draw(
 ) -> jax.Array:
     source = RandomNumbers(draw_keys(seed, jnp.int32(0), place[0]), place[1])
 
-    def signed_sum(gauges: jax.Array) -> jax.Array:
+    def output(gauges: jax.Array) -> jax.Array:
         run = DrawPass(source, dtype, may_collapse=False, probe=lambda i, s: _gauge(s, gauges[i]))
-        f = run.run(root, "layer1", x)
-        # A plain sum would have no gradient through batch norm or a softmax.
-        return (f * np.random.default_rng(0).choice([-1, 1], f.shape).astype(dtype)).sum()
+        return signed_sum(run.run(root, "layer1", x))
 
-    return jnp.asarray(jax.grad(signed_sum)(jnp.zeros(taps, dtype)))
+    return jnp.asarray(jax.grad(output)(jnp.zeros(taps, dtype)))
+
+
+def signed_sum(f: jax.Array) -> jax.Array:
+    """A plain sum would have no gradient through batch norm or a softmax."""
+    return (f * np.random.default_rng(0).choice([-1, 1], f.shape).astype(f.dtype)).sum()
 
 
 @jax.custom_vjp

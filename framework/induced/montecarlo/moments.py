@@ -6,25 +6,24 @@ import jax
 import numpy as np
 import xarray as xr
 
+from induced.adapters.module import as_network
 from induced.core.arrays import Array
 from induced.core.checks import checked_seed, whole_number
 from induced.core.errors import warn
-from induced.model.inputs import as_inputs
-from induced.model.network import Network, require_network
 from induced.montecarlo.estimates import Estimate, Summands, estimate
 from induced.montecarlo.sizes import log_norm_squared
 from induced.montecarlo.survey import draw_in_range
 from induced.sampling.sampler import Request
 
 
-def moments(net: Network, x: Any, draws: int = 4000, seed: int = 0) -> xr.Dataset:
+def moments(net: Any, x: Any, draws: int = 4000, seed: int = 0) -> xr.Dataset:
     """`variance` and `excess_kurtosis` of an output neuron, by input, by Monte Carlo.
 
     Each has `<name>_low` and `<name>_high`, a 95% interval, and `<name>_reliable`. Where that is
     False, rare draws carry the moment, and the truth may lie far above the interval.
     A Gaussian last layer is integrated exactly; otherwise the output neurons are pooled.
     """
-    net, inputs = require_network(net), as_inputs(x)
+    net, inputs = as_network(net, x)
     draws, request = whole_number("draws", draws, least=2), Request(finish=_what_is_needed)
     drawn, _, problems = draw_in_range(
         net.root, inputs.values, request, draws, 1, checked_seed(seed)

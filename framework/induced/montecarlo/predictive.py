@@ -16,7 +16,7 @@ from induced.montecarlo.survey import affordable_draws, draw_in_range
 from induced.sampling.sampler import Request, plan_of
 
 LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
-_ROWS = 512
+ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def make_problem(x: Any, y: Any, likelihood: str, seed: int) -> Problem:
         classes = len(names)
     if count < 2 or not np.ptp(values, axis=0).any():
         raise InducedError("y is the same in every row, so it gives no scale to aim at.")
-    rows = np.sort(np.random.default_rng(seed).permutation(count)[:_ROWS])
+    rows = np.sort(np.random.default_rng(seed).permutation(count)[:ROWS])
     return Problem(inputs.take(rows), values[rows], likelihood, classes, values)
 
 

@@ -10,6 +10,8 @@ from induced.core.arrays import Array
 from induced.model.inputs import Inputs
 from induced.model.kernel import Kernel
 from induced.model.layers import Layer, Serial, Tap
+from induced.model.node import descendants
+from induced.model.prior import Prior
 from induced.montecarlo.estimates import Summands
 from induced.montecarlo.sizes import output_statistics, signal_statistics
 from induced.sampling.collect import collect
@@ -36,6 +38,7 @@ def choose_rows(inputs: Inputs, count: int) -> Inputs:
 def affordable_draws(root: Layer, x: Array, request: Request, seconds: float, bounds: range) -> int:
     """By the sampler's estimate of its cost, not by a clock, so the same call draws the same."""
     cost = plan_of(root, x, request).tally.cost * 1e-9
+    cost *= max((prior.draw_cost for prior in descendants(root, Prior)), default=1)
     return int(np.clip(seconds / cost, bounds.start, bounds.stop))
 
 

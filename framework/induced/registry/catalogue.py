@@ -40,8 +40,9 @@ def read_offers(source: object) -> dict[str, dict[str, Any]]:
             offers.setdefault(kind, {}).update(offered)
     if not offers:
         raise InducedError(
-            "It offers nothing. Decorate induced_activations, induced_architectures or "
-            "induced_priors with @induced.hookimpl, and return a dict."
+            "It offers nothing. Decorate induced_activations, induced_architectures, "
+            "induced_priors, induced_checks or induced_frameworks with @induced.hookimpl, and "
+            "return a dict."
         )
     return offers
 

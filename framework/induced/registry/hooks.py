@@ -13,8 +13,11 @@ HOOKS = {
     "activation": "induced_activations",
     "architecture": "induced_architectures",
     "prior": "induced_priors",
+    "check": "induced_checks",
+    "framework": "induced_frameworks",
     "default": "induced_defaults",
 }
+KINDS = tuple(kind for kind in HOOKS if kind != "default")
 
 
 @hookspec
@@ -36,8 +39,21 @@ def induced_priors() -> Mapping[str, Callable[..., Any]]:
 
 
 @hookspec
+def induced_checks() -> Mapping[str, Callable[..., Any]]:
+    """Names to a function from a `Profile` to its findings."""
+    raise NotImplementedError
+
+
+@hookspec
+def induced_frameworks() -> Mapping[str, Any]:
+    """Names to a `Framework`: a library of modules that `diagnose` and `tune` then take."""
+    raise NotImplementedError
+
+
+@hookspec
 def induced_defaults() -> Mapping[str, str]:
-    """The architecture, activation and prior to use where none is named.
+    """The architecture, activation and prior to use where none is named, and the
+    "orthogonal prior" and "paired prior" that `tune` may choose.
 
     The shipped plugin implements it, so that the framework itself names none.
     """

@@ -10,12 +10,12 @@ import arviz_stats
 import numpy as np
 import xarray as xr
 
-from induced.core.arrays import Array
+from induced.core.arrays import Array, Shape
 from induced.core.errors import InducedError, InducedWarning
-from induced.diagnosis import profile
-from induced.diagnosis.diagnose import Diagnosis
+from induced.model.network import Network
 from induced.montecarlo.estimates import Estimate, Summands, estimate
 from induced.montecarlo.moments import output_summands
+from induced.montecarlo.signals import Measurements, correlation, signals_by_theory
 from induced.montecarlo.survey import Survey
 from induced.theory.criticality import CriticalPoint, critical, edge_at_variance, resolve
 from induced.theory.finite_width import finite_width
@@ -37,6 +37,7 @@ class Phase:
 class Evidence:
     """Drawn figures, and those from theory, which are None where it has none."""
 
+    measured: Measurements
     row: int  # the row of median norm, which the plots single out
     output: tuple[Estimate, Estimate]  # variance and kurtosis by input
     layers: tuple[Estimate, Estimate]  # the same by layer, for that row
@@ -49,14 +50,18 @@ class Evidence:
     phase: Phase | None = None
     gaps: list[str] = field(default_factory=list)  # why something is missing
 
+    @property
+    def survey(self) -> Survey:
+        return self.measured.survey
 
-def gather(diagnosis: Diagnosis) -> Evidence:
-    drawn, net = diagnosis.survey, diagnosis.net
+
+def gather(net: Network, measured: Measurements) -> Evidence:
+    drawn = measured.survey
     x = drawn.inputs.values
     norms = np.linalg.norm(x.reshape(len(x), -1).astype(float), axis=1)
     row = int(np.argsort(norms)[len(x) // 2])
     output = estimate(output_summands(drawn.log_variance, drawn.f))
-    found = Evidence(row, output, _by_layer(drawn, row), _summary(drawn))
+    found = Evidence(measured, row, output, _by_layer(drawn, row), _summary(drawn))
 
     @contextlib.contextmanager
     def optional(what: str) -> Iterator[None]:
@@ -66,9 +71,9 @@ def gather(diagnosis: Diagnosis) -> Evidence:
         except InducedError as reason:
             found.gaps.append(f"No {what}: {str(reason).split('. ')[0].rstrip('.')}.")
 
-    if diagnosis.method == "theory":
+    if measured.signals.sources["variance"] == "theory":
         with optional("infinite-width kernel"):
-            variance, gap = profile.signals_by_theory(drawn.root, x)
+            variance, gap = signals_by_theory(drawn.root, x)
             found.log_kernel = variance[:, row]
             found.correlation = correlation(variance, gap)
     with optional("finite-width theory"):
@@ -77,16 +82,8 @@ def gather(diagnosis: Diagnosis) -> Evidence:
         found.kurtosis = corrections["excess_kurtosis"].to_numpy()
         found.law = marginal(net, x[row])
     with optional("phase diagram"):
-        found.phase = _phase(diagnosis)
+        found.phase = _phase(net, x.shape)
     return found
-
-
-def correlation(log_variance: Array, log_gap: Array) -> Array:
-    """E z z' / sqrt(E z^2 E z'^2) for each row and the row before it."""
-    before = np.roll(log_variance, 1, axis=-1)
-    with np.errstate(all="ignore"):
-        middle = (log_variance + before) / 2
-        return np.asarray(np.cosh(log_variance - middle) - np.exp(log_gap - middle) / 2)
 
 
 def _by_layer(drawn: Survey, row: int) -> tuple[Estimate, Estimate]:
@@ -109,8 +106,8 @@ def _summary(drawn: Survey) -> Any:
     return table.drop(columns=["mcse_sd"]).set_axis(drawn.inputs.labels[:_SUMMARY_ROWS])
 
 
-def _phase(diagnosis: Diagnosis) -> Phase | None:
-    stages = stages_of(diagnosis.net, diagnosis.survey.inputs.values.shape)
+def _phase(net: Network, shape: Shape) -> Phase | None:
+    stages = stages_of(net, shape)
     if len(stages) < 2:
         return None
     middle = stages[len(stages) // 2]

@@ -5,44 +5,57 @@ import importlib.resources
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
-from induced.diagnosis.diagnose import Diagnosis
 from induced.files.output import output_path, replacing
-from induced.report.evidence import Evidence, gather
+from induced.report.depth import depth_plots
+from induced.report.evidence import Evidence
 from induced.report.plots import network_plots
 from induced.report.target import WORDS, TargetCheck
-from induced.report.words import network_in_words, rows_in_words
+from induced.report.words import place_in_words
+from induced.subject.finding import Finding
+from induced.subject.profile import Profile
+
+
+class Heading(NamedTuple):
+    verdict: str
+    ok: bool
+    description: str
 
 
 def render(
-    diagnosis: Diagnosis,
-    evidence: Evidence | None = None,
-    *,
-    data: Sequence[str] = (),
-    command: str | None = None,
-    target: TargetCheck | None = None,
+    heading: Heading,
+    findings: Sequence[Finding],
+    profile: Profile,
+    sentences: Sequence[str],
+    command: str,
+    evidence: Evidence | None,
+    target: TargetCheck | None,
 ) -> str:
-    """`data` are sentences on where x came from."""
-    evidence = evidence or gather(diagnosis)
+    """`sentences` say what was measured, and `command` reproduces it."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters["figure"] = _figure
+    environment.filters |= {"figure": _figure, "place": place_in_words}
     template = importlib.resources.files(__package__).joinpath("page.jinja").read_text("utf-8")
-    drawn = diagnosis.survey
-    in_python = f"induced.diagnose(net, x, draws={len(drawn.log_second)}, seed={drawn.seed}, "
+    marks: dict[str, list[str]] = {}
+    for finding in findings:
+        marks.setdefault(finding.where, []).append(finding.code)
     return environment.from_string(template).render(
-        diagnosis=diagnosis,
-        network=network_in_words(diagnosis.net),
-        data=[*data, rows_in_words(diagnosis)],
+        heading=heading,
+        findings=findings,
+        profile=profile,
+        marks=marks,
+        sentences=sentences,
+        depth_plots=list(depth_plots(profile, findings)) if profile.has_values else [],
         evidence=evidence,
-        plots=list(network_plots(diagnosis, evidence)),
-        moments=zip(drawn.inputs.labels, *(zip(*found) for found in evidence.output)),
+        plots=evidence and list(network_plots(evidence)),
+        moments=evidence
+        and zip(evidence.survey.inputs.labels, *(zip(*found) for found in evidence.output)),
         target=target,
         target_words=WORDS,
         calibrated=target and target.calibrated and _replacement(target.calibrated),
-        command=command or f"{in_python}rows={len(drawn.inputs.values)}).to_html('report.html')",
+        command=command,
         version=importlib.metadata.version("induced"),
     )
 

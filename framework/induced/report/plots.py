@@ -10,31 +10,35 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from induced.core.errors import InducedWarning
-from induced.diagnosis import findings, profile
-from induced.diagnosis.diagnose import Diagnosis
 from induced.montecarlo.estimates import Estimate
+from induced.montecarlo.signals import correlation, signals_by_draws
 from induced.report import figure
-from induced.report.evidence import Evidence, Phase, correlation
+from induced.report.evidence import Evidence, Phase
 from induced.report.figure import DRAWN, FAINT, LIMIT, THEORY, WARNING, Plot, decades
+from induced.subject.profile import Profile
 
 _PAIRS_SHOWN = 12
 
 
-def network_plots(diagnosis: Diagnosis, evidence: Evidence) -> Iterator[Plot]:
-    row = f"row {diagnosis.survey.inputs.labels[evidence.row]}"
+def network_plots(evidence: Evidence) -> Iterator[Plot]:
+    row = f"row {evidence.survey.inputs.labels[evidence.row]}"
     plots: list[tuple[str, str, Any]] = [
         ("The output", f"The first output on {row}, the input of median norm.", _histogram),
         ("Its tails", "The same on a log scale.", partial(_histogram, tails=True)),
         ("Variance", f"The mean square on {row}, with 95% intervals. Grey: other rows.", _variance),
         ("Excess kurtosis", f"On {row}, with 95% intervals. A Gaussian has 0.", _kurtosis),
-        ("Gradients", f"Squared, from {diagnosis.sources['gradient']}.", _gradients),
+        (
+            "Gradients",
+            f"Squared, from {evidence.measured.signals.sources['gradient']}.",
+            _gradients,
+        ),
         ("Fluctuation", "How much the signal's size depends on the draw.", _fluctuation),
     ]
-    if diagnosis.signals.log_distance is not None:
+    if evidence.measured.signals.log_distance is not None:
         caption = "Each line is a pair of rows. At 1 the network cannot tell them apart."
         plots.insert(4, ("Correlation between inputs", caption, _correlation))
     for title, caption, draw in plots:
-        yield figure.plot(title, caption, partial(draw, diagnosis, evidence))
+        yield figure.plot(title, caption, partial(draw, evidence))
     if evidence.phase:
         caption = (
             "The middle layer's place. Ordered lies left of the edge, and chaotic right of it."
@@ -42,8 +46,8 @@ def network_plots(diagnosis: Diagnosis, evidence: Evidence) -> Iterator[Plot]:
         yield figure.plot("Phase diagram", caption, partial(_phase, evidence.phase))
 
 
-def _histogram(diagnosis: Diagnosis, evidence: Evidence, axes: Axes, tails: bool = False) -> None:
-    drawn = diagnosis.survey.f[:, :, evidence.row]
+def _histogram(evidence: Evidence, axes: Axes, tails: bool = False) -> None:
+    drawn = evidence.survey.f[:, :, evidence.row]
     drawn = drawn.reshape(drawn.shape[0] * drawn.shape[1], -1)[:, 0]
     f = drawn[np.isfinite(drawn) & (drawn != 0)]
     axes.set(xlabel="f", ylabel="density")
@@ -93,9 +97,9 @@ def _with_intervals(axes: Axes, layers: Any, found: Estimate) -> None:
         axes.plot(*doubtful, "x", color=WARNING, markersize=size + 1, label="draws, unreliable")
 
 
-def _variance(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
-    layers = figure.layer_axis(axes, len(diagnosis.survey.taps))
-    by_row = profile.signals_by_draws(diagnosis.survey)[0]
+def _variance(evidence: Evidence, axes: Axes) -> None:
+    layers = figure.layer_axis(axes, len(evidence.survey.taps))
+    by_row = signals_by_draws(evidence.survey)[0]
     axes.plot(layers, decades(by_row), color=FAINT, alpha=0.3, linewidth=0.6)
     *values, reliable = evidence.layers[0]
     _with_intervals(axes, layers, Estimate._make([*decades(np.log(values)), reliable]))
@@ -108,8 +112,8 @@ def _variance(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
     figure.label_decades(axes.yaxis)
 
 
-def _kurtosis(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
-    layers = figure.layer_axis(axes, len(diagnosis.survey.taps))
+def _kurtosis(evidence: Evidence, axes: Axes) -> None:
+    layers = figure.layer_axis(axes, len(evidence.survey.taps))
     _with_intervals(axes, layers, evidence.layers[1])
     if evidence.kurtosis is not None and len(evidence.kurtosis) == len(layers):
         axes.plot(layers, evidence.kurtosis, color=THEORY, label="order 1/width")
@@ -117,9 +121,9 @@ def _kurtosis(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
     axes.set_ylabel("excess kurtosis")
 
 
-def _correlation(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
-    layers = figure.layer_axis(axes, len(diagnosis.survey.taps))
-    drawn = correlation(*profile.signals_by_draws(diagnosis.survey))
+def _correlation(evidence: Evidence, axes: Axes) -> None:
+    layers = figure.layer_axis(axes, len(evidence.survey.taps))
+    drawn = correlation(*signals_by_draws(evidence.survey))
     pairs = slice(None, None, 1 + drawn.shape[1] // _PAIRS_SHOWN)
     axes.plot(layers, drawn[:, pairs], color=DRAWN, alpha=0.4, linewidth=2)[0].set_label("draws")
     if evidence.correlation is not None:
@@ -128,23 +132,23 @@ def _correlation(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
     axes.set(ylabel="correlation", ylim=(-1.05, 1.05))
 
 
-def _gradients(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
-    signals = diagnosis.signals
+def _gradients(evidence: Evidence, axes: Axes) -> None:
+    signals = evidence.measured.signals
     layers = figure.layer_axis(axes, len(signals.log_gradient))
     relative = decades(signals.log_gradient - signals.log_gradient[signals.reference_layer])
-    color = LIMIT if diagnosis.sources["gradient"] == "theory" else DRAWN
+    color = LIMIT if evidence.measured.signals.sources["gradient"] == "theory" else DRAWN
     axes.plot(layers, relative, ".-", color=color, markersize=3)
-    limit = np.log10(findings.GAIN)
+    limit = np.log10(Profile.HEALTHY_GAIN)
     axes.axhspan(-limit, limit, color=FAINT, alpha=0.12, linewidth=0, label="healthy range")
     axes.set_ylabel(f"squared gradient / layer {signals.reference_layer + 1}'s")
     figure.label_decades(axes.yaxis)
 
 
-def _fluctuation(diagnosis: Diagnosis, evidence: Evidence, axes: Axes) -> None:
-    layers = figure.layer_axis(axes, len(diagnosis.fluctuation))
-    axes.plot(layers, diagnosis.fluctuation, ".-", color=DRAWN, markersize=3)
+def _fluctuation(evidence: Evidence, axes: Axes) -> None:
+    layers = figure.layer_axis(axes, len(evidence.measured.fluctuation))
+    axes.plot(layers, evidence.measured.fluctuation, ".-", color=DRAWN, markersize=3)
     axes.axhspan(
-        0, findings.FLUCTUATION, color=FAINT, alpha=0.12, linewidth=0, label="healthy range"
+        0, Profile.HEALTHY_FLUCTUATION, color=FAINT, alpha=0.12, linewidth=0, label="healthy range"
     )
     axes.set(ylabel="sd of log variance", ylim=(0, None))
 

@@ -1,6 +1,5 @@
 """The prior predictive check against a target, before and after calibration."""
 
-import warnings
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,13 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from induced.core.arrays import Array
-from induced.core.errors import InducedError, InducedWarning
 from induced.model.network import Network
 from induced.montecarlo import predictive
 from induced.montecarlo.predictive import Problem
 from induced.report import figure
 from induced.report.figure import DRAWN, FAINT, THEORY, Plot
-from induced.tuning.calibrate import calibrate
 
 WORDS = {
     "output_std": "standard deviation of f",
@@ -74,21 +71,3 @@ class TargetCheck:
             )
         axes.axvline(chance, color=FAINT, linestyle=":", label="chance")
         axes.set(xlabel=label, ylabel="draws")
-
-
-def check_target(
-    net: Network, x: Any, y: Any, name: str, likelihood: str, seed: int
-) -> TargetCheck:
-    problem = predictive.make_problem(x, y, likelihood, seed)
-    problem.require_outputs(net)
-    check = TargetCheck(name, problem, {"before": problem.draw(net, seed)})
-    with warnings.catch_warnings(record=True, action="always", category=InducedWarning) as caught:
-        try:
-            check.calibrated = calibrate(net, x, y, likelihood, seed)
-        except InducedError as reason:
-            check.notes.append(f"It could not be calibrated. {reason}")
-    check.notes += [str(w.message) for w in caught if w.category is InducedWarning]
-    if check.calibrated:
-        # Other draws than those it was fitted to.
-        check.draws["after"] = problem.draw(check.calibrated, seed ^ 1)
-    return check

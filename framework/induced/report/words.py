@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from induced.diagnosis.diagnose import Diagnosis
+from induced.montecarlo.survey import Survey
 from induced.sampling.tree import describe
+from induced.subject.finding import Finding
 
 
 def network_in_words(net: Any) -> str:
@@ -20,10 +21,15 @@ def network_in_words(net: Any) -> str:
     return f"{net.architecture}: {listed}" if listed else net.architecture
 
 
-def rows_in_words(diagnosis: Diagnosis) -> str:
-    chains, draws, used = diagnosis.survey.f.shape[:3]
-    total = diagnosis.shape[0]
+def rows_in_words(drawn: Survey, total: int) -> str:
+    chains, draws, used = drawn.f.shape[:3]
     rows = f"all {total} rows"
     if used < total:
         rows = f"{used} of the {total:,} rows, among them those of smallest and largest norm"
-    return f"Drew {chains} chains of {draws:,} draws, in {diagnosis.survey.dtype}, on {rows}."
+    return f"Drew {chains} chains of {draws:,} draws, in {drawn.dtype}, on {rows}."
+
+
+def place_in_words(finding: Finding) -> str:
+    if finding.where and finding.where != f"layer{finding.layer}":
+        return f", at {finding.where}"
+    return f", from layer {finding.layer}" if finding.where else ""

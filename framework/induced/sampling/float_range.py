@@ -16,7 +16,7 @@ _PROBLEMS = {
     "overflow_layer": ("overflowed {} to inf or NaN", "Lower"),
     "underflow_layer": ("underflowed {} and lost their digits", "Raise"),
 }
-_MARGIN = 1e4  # times the smallest float
+MARGIN = 1e4  # times the smallest float
 _FOLDS = 8
 _DRAWS_AT_ONCE = 2**20
 
@@ -32,7 +32,7 @@ def range_flags(z: jax.Array) -> dict[str, jax.Array]:
     length = -(-sizes.shape[1] // _FOLDS)
     starts = {min(i * length, sizes.shape[1] - length) for i in range(_FOLDS)}
     largest = functools.reduce(jnp.maximum, [sizes[:, i : i + length] for i in starts]).max(axis=1)
-    top, bottom = np.array([info.max, _MARGIN * info.tiny], z.dtype).view(whole)
+    top, bottom = np.array([info.max, MARGIN * info.tiny], z.dtype).view(whole)
     return {
         "overflow_layer": (largest > top).any(),
         "underflow_layer": ((largest > 0) & (largest < bottom)).any(),
@@ -45,7 +45,7 @@ def too_small(root: Any, x: Array, dtype: str) -> Iterator[str]:
     way_out = "Rescale it" + (", or use dtype='float64'." if dtype == "float32" else ".")
     rows = x.reshape(len(x), -1)
     sizes = np.maximum(rows.max(axis=1), -rows.min(axis=1).astype(float))
-    if count := np.count_nonzero((sizes > 0) & (sizes < _MARGIN * tiny)):
+    if count := np.count_nonzero((sizes > 0) & (sizes < MARGIN * tiny)):
         yield f"In {count:,} of its rows, x underflows {dtype} and may count as 0. {way_out}"
     elif not (root.takes_integers and x.dtype.kind in "iu") and (merged := merged_rows(x, dtype)):
         yield merged

@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from induced.adapters.module import as_network
 from induced.core import limits
 from induced.core.checks import checked_seed, one_of, whole_number
 from induced.core.errors import InducedError, warn
-from induced.model.inputs import as_inputs, paired
-from induced.model.network import Network, require_network
+from induced.model.inputs import paired
 from induced.sampling.cluster import cluster_workers, require_client
 from induced.sampling.collect import collect
 from induced.sampling.float_range import range_problems, too_small
 from induced.sampling.sampler import Request, Sampler
 from induced.sampling.schedule import local_workers
 from induced.sampling.tree import build_tree, make_recipe
+from induced.subject.batch import to_numpy
 
 
 def sample(
-    net: Network,
+    net: Any,
     x: Any,
     draws: int = 1000,
     chains: int = 1,
@@ -36,6 +37,7 @@ def sample(
 ) -> xr.DataTree:
     """Independent draws from exactly the law of `net.model(x)`, `draws` for each chain.
 
+    `net` is a network, or a function that makes a PyTorch, Flax or Equinox module.
     `run["prior_predictive"]["f"]` has dimensions (chain, draw, input, neuron). `keep` may hold
     "layers" and "weights", which add those sites to the group "prior". `method="weights"` draws
     every parameter, where "auto" integrates out those it is cheaper to do without.
@@ -45,8 +47,8 @@ def sample(
     interrupted run. `client` is a `dask.distributed.Client`. `y` fills "observed_data",
     paired with x by label where both have labels.
     """
-    net, inputs = require_network(net), as_inputs(x, squared=False)
-    y = None if y is None else paired(inputs, y)
+    net, inputs = as_network(net, x, squared=False)
+    y = None if y is None else paired(inputs, to_numpy(y) if hasattr(y, "detach") else y)
     draws = whole_number("draws", draws, most=limits.DRAWS)
     chains = whole_number("chains", chains, most=limits.CHAINS)
     sampler = Sampler(net.root, inputs.values, checked_seed(seed), _request(method, keep, dtype))

@@ -14,6 +14,7 @@ from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.core.tracing import digest
 from induced.gaussian.evaluate import ON_ONE_CORE
+from induced.model.host import HostLayer
 from induced.model.layers import Layer
 from induced.model.node import foreign_classes
 from induced.model.path import ROOT
@@ -21,6 +22,7 @@ from induced.model.precision import in_dtype
 from induced.sampling.cost import Tally
 from induced.sampling.draw import DrawPass
 from induced.sampling.float_range import range_flags
+from induced.sampling.host import host_draws, host_plan
 from induced.sampling.random import Blank, RandomNumbers, draw_keys, seed_words
 from induced.sampling.records import Record, in_tap_order
 
@@ -90,6 +92,8 @@ class Sampler:
         return sum(int(s.size) * s.dtype.itemsize for s in self.plan.shapes.values())
 
     def draw(self, chain: int, start: int, stop: int, device: Any = None) -> Draws:
+        if isinstance(self.root, HostLayer):
+            return host_draws(self.root, self.x, self.seed, self.request, chain, range(start, stop))
         batch = self.plan.batch
         aligned = start - start % batch
         with jax.enable_x64(self.request.dtype == "float64"):
@@ -109,6 +113,9 @@ class Sampler:
 
 def plan_of(root: Layer, x: Array, request: Request) -> Plan:
     """What a draw gives and takes, found by tracing alone."""
+    if isinstance(root, HostLayer):
+        tally, drawn = host_plan(root, x, request)
+        return Plan(1, 1, tally, (), drawn, "")
     leaves, structure = jax.tree.flatten(in_dtype(root, x, request.dtype))
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
     with jax.enable_x64(request.dtype == "float64"):

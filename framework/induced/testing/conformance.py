@@ -1,7 +1,7 @@
 """Conformance checks for plugin authors: `check("my_plugin")`, or `induced plugins check`."""
 
+import functools
 import inspect
-from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -18,9 +18,18 @@ from induced.model.network import Network
 from induced.model.node import evolve
 from induced.registry import build
 from induced.registry.catalogue import read_offers
+from induced.registry.hooks import KINDS
 from induced.registry.loading import catalogue
 from induced.sampling.sample import sample
 from induced.sampling.sampler import Request, plan_of
+from induced.testing.seam import (
+    Checks,
+    Skip,
+    check_checks,
+    framework_checks,
+    require,
+    sample_profiles,
+)
 from induced.theory.kernels import kernel
 
 _SHAPES = ((3, 6), (3, 5, 4), (3, 4, 4, 2), (3, 8, 8, 3))
@@ -33,10 +42,6 @@ class Result(NamedTuple):
     check: str
     status: str  # "passed", "failed" or "skipped"
     message: str = ""
-
-
-class _Skip(Exception):
-    pass
 
 
 def check(target: Any, x: Any = None, **options: Any) -> list[Result]:
@@ -52,20 +57,24 @@ def run_checks(target: Any, x: Any = None, **options: Any) -> list[Result]:
 
     Architectures are built small. Give `x` and `options` where those defaults do not suit.
     """
-    results = []
+    results, profiles = [], functools.cache(sample_profiles)
     for kind, name, offered in _subjects(target):
         checks = {
             "activation": _activation_checks,
             "architecture": lambda make: _architecture_checks(make, x, options),
             "prior": _prior_checks,
+            "check": lambda offered: check_checks(offered, profiles),
+            "framework": framework_checks,
             "plugin": _failed_import,
         }[kind](offered)
         for label, run in checks:
             try:
                 run()
                 results.append(Result(f"{kind} {name}", label, "passed"))
-            except _Skip as reason:
+            except Skip as reason:
                 results.append(Result(f"{kind} {name}", label, "skipped", str(reason)))
+                if label == "builds":
+                    break
             except Exception as error:
                 results.append(Result(f"{kind} {name}", label, "failed", str(error) or repr(error)))
                 if label in ("traceable", "builds"):
@@ -73,14 +82,10 @@ def run_checks(target: Any, x: Any = None, **options: Any) -> list[Result]:
     return results
 
 
-Checks = Iterator[tuple[str, Callable[[], object]]]
-
-
 def _subjects(target: Any) -> list[tuple[str, str, Any]]:
-    kinds = ("activation", "architecture", "prior")
     if not isinstance(target, str):
         offers = read_offers(target)
-        return [(kind, *item) for kind in kinds for item in offers.get(kind, {}).items()]
+        return [(kind, *item) for kind in KINDS for item in offers.get(kind, {}).items()]
     known = catalogue()
     for plugin in known.plugins:
         if target.replace("-", "_") in (plugin.name.replace("-", "_"), plugin.module):
@@ -88,21 +93,16 @@ def _subjects(target: Any) -> list[tuple[str, str, Any]]:
                 [("plugin", target, plugin.failure)] if plugin.failure else _subjects(plugin.source)
             )
     found = [
-        (kind, target, known.find(kind, target)) for kind in kinds if known.owners(kind, target)
+        (kind, target, known.find(kind, target)) for kind in KINDS if known.owners(kind, target)
     ]
     if not found:
-        names = [p.name for p in known.plugins] + [n for kind in kinds for n in known.names(kind)]
+        names = [p.name for p in known.plugins] + [n for kind in KINDS for n in known.names(kind)]
         raise unknown("plugin or registered name", target, names)
     return found
 
 
-def _require(holds: Any, message: str) -> None:
-    if not holds:
-        raise AssertionError(message)
-
-
 def _failed_import(failure: str) -> Checks:
-    yield "imports", lambda: _require(False, failure)
+    yield "imports", lambda: require(False, failure)
 
 
 def _activation_checks(offered: Any) -> Checks:
@@ -118,7 +118,7 @@ def _pointwise(activation: Activation) -> None:
     z = np.random.default_rng(0).normal(size=(4, 5)) * 3
     alone = [activation(np.full((1, 1), value))[0, 0] for value in z.ravel()]
     same = np.allclose(np.ravel(activation(z)), alone, rtol=1e-4, atol=1e-6, equal_nan=True)
-    _require(same, "an entry of the result depends on other entries of z.")
+    require(same, "an entry of the result depends on other entries of z.")
 
 
 def _finite(activation: Activation) -> None:
@@ -126,27 +126,27 @@ def _finite(activation: Activation) -> None:
     values, slopes = jax.jit(jax.vmap(jax.value_and_grad(activation)))(z)
     for what, found in (("value", values), ("gradient", slopes)):
         bad = np.asarray(z)[~np.isfinite(found)]
-        _require(not len(bad), f"the {what} is not finite at z = {bad.tolist()}.")
+        require(not len(bad), f"the {what} is not finite at z = {bad.tolist()}.")
 
 
 def _kinks(activation: Activation) -> None:
     declared = np.array(activation.declared_kinks())
     if not len(declared):
-        raise _Skip("none are declared, so they are searched for.")
+        raise Skip("none are declared, so they are searched for.")
     bare = curves_of(evolve(activation, kinks=tuple))
     found = bare.value.breakpoints.within(4 * np.abs(declared).max() + 16)[1]
     near = np.abs(declared[:, None] - found) < 1e-6
     step = 1e-6 * np.array([[-1], [0.001], [1]])
     bends = np.abs(np.diff(bare.slope.fn(declared + step), 2, axis=0))[0] > 1e-8
     false = declared[~(near.any(axis=1) | bends)]
-    _require(not len(false), f"it is smooth at the declared kinks {false.tolist()}.")
+    require(not len(false), f"it is smooth at the declared kinks {false.tolist()}.")
     missed = found[~near.any(axis=0)]
-    _require(not len(missed), f"it also has kinks at {missed.round(6).tolist()}.")
+    require(not len(missed), f"it also has kinks at {missed.round(6).tolist()}.")
 
 
 def _closed_forms(activation: Activation) -> None:
     if not (activation.kernel or activation.slope_kernel):
-        raise _Skip("it has none.")
+        raise Skip("it has none.")
     general = evolve(activation, kernel=None, slope_kernel=None)
     k = np.array([1e-3, 0.8, 20])
     k1, k2, rho = pairs = np.broadcast_arrays(
@@ -157,7 +157,7 @@ def _closed_forms(activation: Activation) -> None:
             claimed, true = (pair_product(a, k1, k2, rho, slope) for a in (activation, general))
             error = np.abs(claimed - true) / np.abs(true).max(axis=-1, keepdims=True).clip(1e-6)
             at = np.unravel_index(np.argmax(np.nan_to_num(error, nan=np.inf)), error.shape)
-            _require(
+            require(
                 error[at] < 1e-8,
                 f"{'slope_' * slope}kernel{tuple(float(p[at]) for p in pairs)} gives "
                 f"{claimed[at]:.10g}, and quadrature {true[at]:.10g}.",
@@ -218,7 +218,7 @@ def _require_mean(values: Array, expected: Any, what: str, slack: Any = 1e-6) ->
     excess = np.atleast_1d(np.abs(mean - expected) - _STANDARD_ERRORS * error - slack)
     at = np.argmax(np.nan_to_num(excess, nan=np.inf))
     got, wanted = (np.broadcast_to(v, excess.shape).flat[at] for v in (mean, expected))
-    _require(excess.flat[at] <= 0, f"{what} should be {wanted:.4g}, and draws give {got:.4g}.")
+    require(excess.flat[at] <= 0, f"{what} should be {wanted:.4g}, and draws give {got:.4g}.")
 
 
 def _sampler_agrees(net: Network, x: Array) -> None:
@@ -233,11 +233,11 @@ def _sampler_agrees(net: Network, x: Array) -> None:
 
 def _kernel_agrees(net: Network, x: Array) -> None:
     if "width" not in net.options:
-        raise _Skip("it has no option `width` to make large.")
+        raise Skip("it has no option `width` to make large.")
     wide = net.replace(width=256)
     try:
         expected = kernel(wide, x).to_numpy()
     except NoTheory as reason:
-        raise _Skip(str(reason)) from None
+        raise Skip(str(reason)) from None
     slack = 0.03 * np.abs(expected).max()  # for corrections of order depth / width
     _require_mean(_products(_draws(wide, x, 1500)), expected, "by the rule, an entry", slack)

@@ -27,15 +27,6 @@ def _identity(z: Any) -> Any:
 IDENTITY = Activation(_identity, name="identity")
 
 
-def is_plain(net: Network, shape: tuple[int, ...]) -> bool:
-    """Whether it is affine maps with one activation between them, whatever their prior."""
-    try:
-        stages_of(net, shape, any_prior=True)
-    except NoTheory:
-        return False
-    return True
-
-
 def stages_of(net: Network, shape: tuple[int, ...], any_prior: bool = False) -> list[Stage]:
     """One stage for each affine map, for an x of this shape. The first has no activation."""
     stages: list[Stage] = []

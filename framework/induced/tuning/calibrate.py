@@ -1,18 +1,21 @@
 """`calibrate`: first and last layers whose prior predictive suits y."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import optimize
 
+from induced.adapters.module import ModuleNetwork, as_network
 from induced.core.arrays import Array
 from induced.core.checks import checked_seed
 from induced.core.errors import InducedError, warn
-from induced.model.inputs import as_inputs
-from induced.model.network import Network, require_network
+from induced.model.network import Network
 from induced.montecarlo import predictive
 from induced.montecarlo.predictive import Problem, make_problem
-from induced.tuning.scales import TRIAL_ROWS, Scales, first_layer_gain, scales_of
+from induced.subject.batch import Batch, to_numpy
+from induced.tuning.module_scales import module_scales
+from induced.tuning.scales import Scales, scales_of
 
 _VARIATION_FACTOR = 1.5
 _COVERAGE, _COVERAGE_AIM = 0.9, 0.93  # the aim leaves room for Monte Carlo error
@@ -21,22 +24,37 @@ _LOPSIDED = 0.6  # of the way from the data's largest class share to 1
 _RESOLUTION = 1e-11  # variation below this share of the mean square is float32's rounding
 
 
-def calibrate(net: Network, x: Any, y: Any, likelihood: str = "gaussian", seed: int = 0) -> Network:
+def calibrate(net: Any, x: Any, y: Any, likelihood: str = "gaussian", seed: int = 0) -> Any:
     """Set the first layer so that x reaches it at variance 1, and the last one for y.
 
     "gaussian": a drawn function varies over the inputs as much as y, and the 95% band of f covers
     at least 90% of y. "bernoulli" and "categorical" read f as logits, and aim at a confidence
     half way from chance to certainty.
+
+    `net` is a network, or a function that makes a module. Such a factory comes back as a factory,
+    whose hidden layers keep their own initialisers.
     """
-    net, inputs, seed = require_network(net), as_inputs(x), checked_seed(seed)
+    seed, y = checked_seed(seed), to_numpy(y) if hasattr(y, "detach") else y
+    if isinstance(x, tuple | Mapping) and (batch := Batch.of(x)).rows > predictive.ROWS:
+        rows = np.sort(np.random.default_rng(seed).permutation(batch.rows)[: predictive.ROWS])
+        x, y = batch.take(rows), np.asarray(y)[rows]
+    bound, inputs = as_network(net, x)
     problem = make_problem(inputs, y, likelihood, seed)
-    problem.require_outputs(net)
-    scales = scales_of(net, inputs.values[:TRIAL_ROWS])
+    problem.require_outputs(bound)
+    if isinstance(bound, ModuleNetwork):
+        scales = module_scales(bound, problem.inputs, seed)
+    else:
+        scales = scales_of(bound, inputs, seed)
     cw, cb = scales.cw.copy(), scales.cb.copy()
-    cw[0], cb[0] = 1 / first_layer_gain(scales, inputs, seed), min(cb[0], 1.0)
+    cw[0], cb[0] = 1 / scales.first_layer_gain(), min(cb[0], 1.0)
     cw[-1], cb[-1] = (1.0 if len(cw) > 1 else cw[0]), 0.0
     fit = _for_numbers if likelihood == "gaussian" else _for_classes
-    return fit(scales, cw, cb, problem, seed)
+    result: Any = fit(scales, cw, cb, problem, seed)
+    if not isinstance(net, Network):
+        return result.origin.model
+    return (
+        result.with_origin(result.origin, bound=False) if isinstance(net, ModuleNetwork) else result
+    )
 
 
 def _unscaled_draws(scales: Scales, cw: Array, cb: Array, problem: Problem, seed: int) -> Array:

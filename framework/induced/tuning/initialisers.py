@@ -1,69 +1,43 @@
-"""A network's scales as a table, and as code for PyTorch and Flax."""
+"""`initialisers`: a start as code that runs without `induced`."""
 
-import math
-import textwrap
 from typing import Any
 
-import numpy as np
-
 from induced.adapters.module import ModuleNetwork
-from induced.model.inputs import as_inputs
-from induced.model.layers import Residual
-from induced.model.network import Network, require_network
-from induced.model.node import descendants
-from induced.tuning.scales import parameter_sites, scales_of
-
-_CODE = """\
-# PyTorch. It needs the affine maps to be defined in the order above.
-maps = [m for m in model.modules() if isinstance(m, (nn.Linear, nn.Conv1d, nn.Conv2d))]
-for m, w, b in zip(maps, weight_stds, bias_stds, strict=True):
-    nn.init.normal_(m.weight, std=w)
-    if m.bias is not None:
-        nn.init.normal_(m.bias, std=b)
-
-# Flax. Affine map i takes these as keywords: nnx.Linear(n_in, n_out, rngs=rngs, **inits[i])
-normal = jax.nn.initializers.normal
-pairs = zip(weight_stds, bias_stds)
-inits = [dict(kernel_init=normal(w), bias_init=normal(b)) for w, b in pairs]"""
+from induced.adapters.origin import Origin
+from induced.core.checks import checked_seed
+from induced.diagnosis.arguments import taking_targets
+from induced.subject.batch import Batch
+from induced.subject.loss import checked_likelihood
+from induced.subject.remedy import Remedy
+from induced.subject.subject import Examination
+from induced.tuning.module_code import module_code
+from induced.tuning.modules import prior_as_remedies
+from induced.tuning.network_code import network_code
+from induced.tuning.tune import is_built, tune_module
 
 
-def standard_deviations(net: Network, x: Any) -> list[dict[str, Any]]:
-    """For each affine map: its weight's site and shape, `weight_std` and `bias_std`."""
-    net, values = require_network(net), as_inputs(x).values
-    if isinstance(net, ModuleNetwork):
-        scales = scales_of(net, values[:2])
-        net, pairs = scales.net, [(w, next(iter(b), None)) for w, b in scales.paths]
-    sites = {site.name: site for site in parameter_sites(net, values)}
-    if not isinstance(net, ModuleNetwork):
-        pairs = [(name, f"{name[:-2]}.b") for name in sites if name.endswith(".W")]
-    return [
-        {
-            "site": weight,
-            "shape": list(sites[weight].shape),
-            "weight_std": math.sqrt(sites[weight].variance),
-            "bias_std": math.sqrt(sites[bias].variance) if bias in sites else 0.0,
-        }
-        for weight, bias in pairs
-    ]
+@taking_targets
+def initialisers(
+    net: Any, x: Any, y: Any = None, likelihood: str | None = None, only: Any = None, seed: int = 0
+) -> str:
+    """Python source that initialises a variable named `model`, without importing `induced`.
+
+    For a module or a factory, it does what `tune` does with the same arguments, in the model's own
+    library. For a network, it draws from the prior that the network has, so tune that first.
+    The code checks the model's parameters before it changes any.
+    """
+    if is_built(net):
+        return network_code(net, x)
+    asked = Examination(x, y, checked_likelihood(likelihood), only, seed=checked_seed(seed))
+    return remedies_as_code(
+        net, asked, () if isinstance(net, ModuleNetwork) else tune_module(net, asked).remedies
+    )
 
 
-def initialisers(net: Network, x: Any) -> str:
-    """Python source: each affine map's standard deviations, and lines for PyTorch and Flax."""
-    return as_code(net, standard_deviations(net, x))
-
-
-def as_code(net: Network, rows: list[dict[str, Any]]) -> str:
-    width = max(len(row["site"]) for row in rows)
-    lines = [f"# {'site':{width}}  {'shape':>14}  weight std    bias std"]
-    lines += [
-        f"# {r['site']:{width}}  {' x '.join(map(str, r['shape'])):>14}  "
-        f"{r['weight_std']:10.6g}  {r['bias_std']:10.6g}"
-        for r in rows
-    ]
-    for key in ("weight_std", "bias_std"):
-        listed = f"{key}s = [{', '.join(format(row[key], '.6g') for row in rows)}]"
-        lines += textwrap.wrap(listed, 100, subsequent_indent="    ", break_on_hyphens=False)
-    if residual := next(descendants(net.root, Residual), None):
-        branch = float(np.ravel(residual.branch)[0])
-        lines.append(f"branch = {branch:.6g}  # in each residual connection: s + branch * body(s)")
-    return "\n".join([*lines, "", _CODE])
+def remedies_as_code(model: Any, asked: Examination, new: tuple[Remedy, ...]) -> str:
+    """What has been done to the user's own module, then a network's prior or the new remedies."""
+    batch = Batch.of(asked.x)
+    origin = model.origin if isinstance(model, ModuleNetwork) else Origin(model)
+    if isinstance(model, ModuleNetwork):
+        new = () if origin.is_factory else prior_as_remedies(model, batch)
+    return module_code(origin, batch, origin.remedies + new, asked.seed)

@@ -1,211 +1,84 @@
-"""`tune`: scales that keep signals and gradients alive through the depth."""
+"""`tune`: a better start."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import numpy as np
-
+from induced.adapters.module import ModuleNetwork
 from induced.core.checks import checked_seed
 from induced.core.errors import InducedError, warn
-from induced.diagnosis.findings import Finding, signal_findings
-from induced.diagnosis.profile import measure_signals
-from induced.model.curves import Curves
-from induced.model.inputs import Inputs, as_inputs
-from induced.model.layers import Residual
-from induced.model.network import Builder, Network, require_network
-from induced.model.node import descendants, evolve
-from induced.model.repeat import Repeat
-from induced.montecarlo.survey import choose_rows, survey
-from induced.theory.criticality import critical, edge_at_variance, resolve
-from induced.theory.stages import is_plain
-from induced.theory.variance_map import averages
-from induced.tuning.scales import TRIAL_ROWS, Scales, first_layer_gain, scales_of
-
-_SMALL_VARIANCE = 0.1
-_DRAWS_EACH_CHAIN = 8
-_LEVEL = np.log(10)  # gains within this factor end the search
-_SEARCH_STEPS = 6
-# (variance, the bias's share of it) at which common activations have their edge of chaos.
-_STARTS = ((1.0, 0.0), (0.1, 0.01), (2.0, 0.055), (1.0, 0.15), (12.0, 0.04), (1.0, 0.4))
+from induced.diagnosis.arguments import taking_targets
+from induced.diagnosis.diagnose import diagnose
+from induced.diagnosis.verdict import Diagnosis
+from induced.model.network import Network
+from induced.report.words import place_in_words
+from induced.subject.loss import checked_likelihood
+from induced.subject.remedy import Remedy
+from induced.subject.subject import Examination
+from induced.tuning.modules import mend_module
+from induced.tuning.networks import tune_network
 
 
-class _Setting(NamedTuple):
-    k: float  # the first layer's variance
-    cw: float
-    cb: float
+@taking_targets
+def tune(
+    net: Any,
+    x: Any,
+    seed: int = 0,
+    y: Any = None,
+    likelihood: str | None = None,
+    only: Any = None,
+    prior: Any = None,
+) -> Any:
+    """A better start for `net`, which is itself left as it is. The arguments are `diagnose`'s.
 
+    A module comes back as a mended copy, and a factory as a factory. Only what the findings call
+    for is changed, and never a parameter that is frozen or outside `only`. The result is
+    diagnosed, and a warning names any finding that is left.
 
-class _Trial(NamedTuple):
-    net: Network
-    gains: tuple[float, float]  # logarithms, through the depth: of variance and squared gradient
-    findings: list[Finding]
+    A network from `induced.network` comes back with new `cw` and `cb`: at a critical point, with
+    its first layer scaled to x and each residual branch at 1 / sqrt(their number). It keeps its
+    prior, unless `prior` names another or is "auto", which chooses among Gaussian, orthogonal and
+    mirrored weights. If nothing works, the error says why.
 
-    @property
-    def badness(self) -> tuple[bool, float]:
-        return bool(self.findings), float(np.abs(self.gains).max())
-
-
-def tune(net: Network, x: Any, seed: int = 0) -> Network:
-    """The network at a critical point, with its first layer scaled so that x arrives at the fixed
-    point, and each Residual's branch at 1 / sqrt(their number).
-
-    Where that leaves the gains through the depth uneven, as normalisation or an unknown
-    activation may, cw and cb are searched for. If nothing works, the error says why.
-    `induced.initialisers` gives the result as standard deviations and code.
+    `induced.initialisers` gives the same as code.
     """
-    net, inputs, seed = require_network(net), as_inputs(x), checked_seed(seed)
-    rows = choose_rows(inputs, TRIAL_ROWS)
-    scales = scales_of(_with_scaled_residuals(net), rows.values)
-    search = _Search(scales, first_layer_gain(scales, inputs, seed), rows, seed)
-    activation = net.options.get("activation")
-    start = None if activation is None else _critical_setting(activation)
-    if activation is not None and is_plain(scales.net, inputs.values.shape):
-        return search.network(start) if start else _without_critical_point(search, activation)
-    trials = []
-    for trial in search.trials(start):
-        trials.append(trial)
-        if trial.badness < (False, _LEVEL):
-            break
-    best = min(trials, key=lambda trial: trial.badness)
-    if best.findings:
-        raise InducedError(
-            f"No setting of cw and cb works for this network. At the best of {len(trials)} tried: "
-            f"{_reasons(best)} Make it shallower, or add skip connections."
-        )
-    return best.net
+    examination = Examination(x, y, checked_likelihood(likelihood), only, seed=checked_seed(seed))
+    if is_built(net):
+        return tune_network(net, examination, prior)
+    return tune_module(net, examination, prior).model
 
 
-def _critical_setting(activation: Any) -> _Setting | None:
-    points = {point.kind: point for point in reversed(critical(activation))}
-    if point := points.get("scale_invariant"):
-        # Every variance is fixed; this one gives standardised data the hidden layers' own cw.
-        return _Setting(point.cw, point.cw, 0.0)
-    if point := points.get("half_stable"):
-        return _Setting(point.k or 0.0, point.cw, point.cb)
-    if point := points.get("k_star_zero"):
-        # At variance 0 the signal fades as 1 / depth, so step along the edge of chaos.
-        cw, cb = edge_at_variance(resolve(activation), _SMALL_VARIANCE)
-        return _Setting(_SMALL_VARIANCE, *((cw, cb) if cb >= 0 else (point.cw, 0.0)))
-    return None
-
-
-def _without_critical_point(search: "_Search", activation: Any) -> Network:
-    curves = resolve(activation)
-    why = f"{curves.value.name} has no stable critical point: {_why_not_critical(curves)}."
-    square = float(averages(curves, 1.0).g)
-    trial = search.trial(_Setting(1.0, 1 / square if square else 1.0, 0.0))
-    if trial.findings:
-        raise InducedError(
-            f"{why} With the variance held level: {_reasons(trial)} "
-            "Choose another activation, or fewer layers."
-        )
-    warn(f"{why} The variance was held at 1, which will do at this depth but not at any.")
-    return trial.net
-
-
-def _why_not_critical(curves: Curves) -> str:
-    if curves.has_jump(1.0):
-        return "it jumps, so chi_perp is infinite"
-    return "no variance is a stable fixed point with both susceptibilities 1 and cb >= 0"
-
-
-def _reasons(trial: _Trial) -> str:
-    return " ".join(finding.message for finding in trial.findings)
+def is_built(model: Any) -> bool:
+    """Whether it is made of layers and priors, as against a user's module."""
+    return isinstance(model, Network) and not isinstance(model, ModuleNetwork)
 
 
 @dataclass(frozen=True)
-class _Search:
-    scales: Scales
-    first_gain: float
-    rows: Inputs
-    seed: int
-
-    def network(self, setting: _Setting, readout: float | None = None) -> Network:
-        cw, cb = np.full_like(self.scales.cw, setting.cw), np.full_like(self.scales.cw, setting.cb)
-        cw[-1] = readout or setting.cw
-        cw[0] = (setting.k - setting.cb * self.scales.has_bias[0]) / self.first_gain
-        return self.scales.applied(cw, cb)
-
-    def trial(self, setting: _Setting, readout: float | None = None) -> _Trial:
-        """Every trial uses the same random numbers, so the gains are smooth in the setting."""
-        net = self.network(setting, readout)
-        drawn = survey(net.root, self.rows, _DRAWS_EACH_CHAIN, self.seed)
-        signals = measure_signals(drawn, self.rows.values, gradient_seconds=0.2)
-        with np.errstate(invalid="ignore"):
-            gains = np.nan_to_num(
-                [
-                    signals.log_variance[signals.reference_layer] - signals.log_variance[0],
-                    signals.log_gradient[0] - signals.log_gradient[signals.reference_layer],
-                ],
-                nan=700,
-            ).clip(-700, 700)
-        return _Trial(net, tuple(gains), list(signal_findings(net, self.rows.values, signals)))
-
-    def trials(self, start: _Setting | None) -> Iterator[_Trial]:
-        """From each start, move cw until the two gains balance, by the secant method."""
-        cw = start.cw if start else 1.5
-        starts = [_Setting(k, cw, share * k) for k, share in _STARTS]
-        for setting in [start, *starts] if start else starts:
-            log_cw, slope = np.log(setting.cw), 2.0 * len(self.scales.cw)
-            before = None
-            for _ in range(_SEARCH_STEPS):
-                trial = self.trial(setting._replace(cw=float(np.exp(log_cw))), readout=cw)
-                yield trial
-                excess = sum(trial.gains)
-                if abs(excess) < 1:
-                    break
-                if before and (secant := (excess - before[1]) / (log_cw - before[0])) > 0:
-                    slope = secant
-                before = log_cw, excess
-                log_cw -= np.clip(excess / slope, -1.5, 1.5)
+class Tuned:
+    model: Any  # of the kind that was given
+    remedies: tuple[Remedy, ...]
+    before: Diagnosis
+    after: Diagnosis
 
 
-def _with_scaled_residuals(net: Network) -> Network:
-    """A branch adds variance in proportion to its square, so these add a bounded amount."""
-    count = _count_residuals(net.root)
-    if not count or net.builder is None or isinstance(net.builder, _ScaledResiduals):
-        return net
-    if "branch" in net.options:
-        return net.replace(branch=count**-0.5)
-    return _ScaledResiduals(net.builder)(vars(net.given), {})
-
-
-def _count_residuals(tree: Any) -> int:
-    nodes: Iterator[Any] = descendants(tree, (Repeat, Residual))
-    counts = [(node, _count_residuals(node.body)) for node in nodes]
-    return int(
-        sum(n.times * inside if isinstance(n, Repeat) else 1 + inside for n, inside in counts)
-    )
-
-
-@dataclass(frozen=True)
-class _ScaledResiduals:
-    """For an architecture with no option `branch`: keeps the scaling through `replace`."""
-
-    inner: Builder
-
-    @property
-    def name(self) -> str:
-        return f"{self.inner.name} with scaled residuals"
-
-    def __call__(self, given: dict[str, Any], changes: dict[str, Any]) -> Network:
-        net = self.inner(given, changes)
-        branch = max(_count_residuals(net.root), 1) ** -0.5
-
-        def scaled(tree: Any) -> Any:
-            return jax.tree.map(
-                lambda node: (
-                    evolve(node, body=scaled(node.body), branch=branch)
-                    if isinstance(node, Residual)
-                    else node
-                ),
-                tree,
-                is_leaf=lambda node: isinstance(node, Residual),
-            )
-
-        return evolve(net, root=scaled(net.root), builder=self)
-
-    def complete(self, given: dict[str, Any]) -> dict[str, Any]:
-        return self.inner.complete(given)
+def tune_module(model: Any, asked: Examination, prior: Any = None) -> Tuned:
+    if prior not in (None, "auto"):
+        raise InducedError(
+            f"A module has no prior to name, so prior can only be 'auto', got {prior!r}."
+        )
+    result, remedies, first = mend_module(model, asked, prior == "auto")
+    after = before = Diagnosis(first.findings, first.profile, model, first.subject, asked)
+    if remedies:
+        after = diagnose(
+            result,
+            asked.x,
+            seed=asked.seed,
+            y=asked.y,
+            likelihood=asked.likelihood,
+            only=asked.only,
+        )
+    for finding in (finding for finding in after.findings if finding.code != "unreliable"):
+        is_tried = finding.fix == after.profile.advice.tune()
+        way_out = "" if is_tried else f" To mend it: {finding.fix.removeprefix('# ')}"
+        what = finding.code + place_in_words(finding)
+        warn(f"tune could not mend {what}. {finding.message}{way_out}")
+    return Tuned(result, remedies, before, after)

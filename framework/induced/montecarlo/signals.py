@@ -23,10 +23,28 @@ class Signals:
 
     log_variance: Array
     log_distance: Array | None  # |z - z'|^2 / (|z|^2 + |z'|^2); None without two distinct inputs
+    log_angle: Array | None  # 1 less the correlation
     log_gradient: Array  # squared, up to a constant
     reference_layer: int  # the layer that gradients are compared with
     sources: dict[str, str]  # "theory" or "draws", for each of the three
     why_draws: str | None
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """All that is measured at a network's taps."""
+
+    survey: Survey
+    signals: Signals
+    fluctuation: Array
+    dead: Array
+
+
+def measure_at_taps(drawn: Survey, x: Array, gradient_seconds: float = 1.0) -> Measurements:
+    """`x` holds the few rows that theory and gradients use."""
+    return Measurements(
+        drawn, _signals(drawn, x, gradient_seconds), _fluctuation(drawn), _dead_share(drawn)
+    )
 
 
 def signals_by_theory(root: Layer, x: Array) -> tuple[Array, Array]:
@@ -51,8 +69,15 @@ def log_relative_distance(log_variance: Array, log_gap: Array) -> Array:
         return np.asarray(log_gap - np.logaddexp(log_variance, np.roll(log_variance, 1, axis=-1)))
 
 
-def measure_signals(drawn: Survey, x: Array, gradient_seconds: float = 1.0) -> Signals:
-    """`x` holds the few rows that theory and gradients use."""
+def correlation(log_variance: Array, log_gap: Array) -> Array:
+    """E z z' / sqrt(E z^2 E z'^2) for each row and the row before it."""
+    before = np.roll(log_variance, 1, axis=-1)
+    with np.errstate(all="ignore"):
+        middle = (log_variance + before) / 2
+        return np.asarray(np.cosh(log_variance - middle) - np.exp(log_gap - middle) / 2)
+
+
+def _signals(drawn: Survey, x: Array, gradient_seconds: float) -> Signals:
     sources, why = dict.fromkeys(("variance", "distance", "gradient"), "theory"), None
     try:
         variance, gap = signals_by_theory(drawn.root, x)
@@ -69,9 +94,12 @@ def measure_signals(drawn: Survey, x: Array, gradient_seconds: float = 1.0) -> S
     if gradient is None:
         gradient = log_squared_gradients(drawn.root, x, drawn.seed, gradient_seconds)
     distance = log_relative_distance(variance, gap)
+    with np.errstate(all="ignore"):
+        angle = np.log(np.maximum(1 - correlation(variance, gap), 0))
     return Signals(
         _median(variance, live),
         _median(distance, distinct) if distinct.any() else None,
+        _median(angle, distinct) if distinct.any() else None,
         gradient,
         # Pooling over positions shrinks the gradient once, which is no trouble with depth.
         int(np.flatnonzero(drawn.ranks == drawn.ranks[0])[-1]) or len(drawn.taps) - 1,
@@ -94,7 +122,7 @@ def _median(values: Array, chosen: Array) -> Array:
     return np.asarray(values[:, (values.shape[1] - 1) // 2])
 
 
-def fluctuation(drawn: Survey) -> Array:
+def _fluctuation(drawn: Survey) -> Array:
     """By layer, the standard deviation of log variance from one initialisation to the next."""
     spreads = []
     for layer in range(len(drawn.taps)):
@@ -106,7 +134,7 @@ def fluctuation(drawn: Survey) -> Array:
     return np.array(spreads)
 
 
-def dead_share(drawn: Survey) -> Array:
+def _dead_share(drawn: Survey) -> Array:
     """By layer, the share of (draw, input) whose signal is lost there and stays lost: exactly 0,
     or all at once exactly that of another input."""
     second, gap = drawn.log_second, drawn.log_gap

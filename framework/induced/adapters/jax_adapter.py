@@ -1,0 +1,213 @@
+"""What the adapters of all JAX libraries share."""
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from induced.adapters.walk import Value, Walk
+from induced.core.arrays import Array
+from induced.model.node import is_traced
+from induced.subject.adapter import Adapter
+from induced.subject.batch import Batch, arrays_in, is_floating, main_output, to_numpy
+from induced.subject.graph import Graph, Node
+from induced.subject.recording import Recording
+from induced.subject.remedy import Remedy
+
+Tapper = Callable[[str, Any], Any]  # (a submodule's path, its output) -> the output to go on with
+
+
+class JaxAdapter(Adapter):
+    """A subclass gives `parameters`, `arrays`, `with_values`, `signature` and `apply`.
+
+    Values may be traced. `batched` says whether the model takes the whole batch, or one input.
+    """
+
+    takes_batch: ClassVar[bool] = True  # the library's own custom
+    axis_name: Any = "induced_inputs"  # under which batch norm finds the other inputs
+
+    def __init__(
+        self, model: Any, batch: Batch | None = None, seed: Any = 0, batched: bool | None = None
+    ) -> None:
+        super().__init__(model)
+        self.batched = self.takes_batch if batched is None else batched
+        self._programs: dict[Any, _Program] = {}
+
+    def arrays(self) -> dict[str, Any]:
+        """The model's own value of each parameter."""
+        raise NotImplementedError
+
+    def apply(self, values: Mapping[str, Any], batch: Batch, key: Any, tap: Tapper | None) -> Any:
+        """The model's result with these parameters, on one input unless `batched`.
+
+        With `key` None, dropout is off. Each submodule's output goes through `tap`, if given.
+        """
+        raise NotImplementedError
+
+    def value(self, path: str) -> Array:
+        return to_numpy(self.arrays()[path])
+
+    def as_drawn(self, values: Mapping[str, Any]) -> Any:
+        """What `net.module` returns: the thing that the library's users train."""
+        module = self.with_values(values)
+        return module[0] if type(module) is tuple else module
+
+    def cast(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """All parameters, with these values in the types of those that they stand in for."""
+        return {
+            p: jnp.asarray(values[p], own.dtype) if p in values else own
+            for p, own in self.arrays().items()
+        }
+
+    def mended(self, remedies: Iterable[Remedy], seed: Any) -> Any:
+        if not is_traced((seed, self.arrays())):
+            return super().mended(remedies, int(seed))
+        values = dict(self.arrays())
+        for remedy in remedies:
+            old = values[remedy.path]
+            values[remedy.path] = (
+                old * remedy.value if remedy.action == "scale" else _on_host(remedy, old, seed)
+            )
+        return self.with_values(values)
+
+    def over_inputs(self, fn: Callable[[Batch, Any], Any], batch: Batch, key: Any) -> Any:
+        """`fn(batch, key)`, or where the model takes one input, `fn` of each."""
+        if self.batched:
+            return fn(batch, key)
+        arrays = batch.arrays
+        axes = [0 if array.shape[:1] == (batch.rows,) else None for array in arrays]
+        keys = None if key is None else jax.random.split(key, batch.rows)
+        mapped: Any = jax.vmap(
+            lambda a, key: fn(batch.holding(a), key), (axes, 0), axis_name=self.axis_name
+        )
+        return mapped(arrays, keys)
+
+    def graph(self, batch: Batch) -> Graph:
+        return _Program(self, batch).graph
+
+    def record(
+        self,
+        batch: Batch,
+        values: Mapping[str, Array],
+        learning: Collection[str],
+        keep: Collection[str],
+        seed: int,
+    ) -> Recording:
+        form = repr(batch.map(lambda array: (array.shape, array.dtype)))
+        if form not in self._programs:
+            self._programs[form] = _Program(self, batch)
+        program = self._programs[form]
+        recording = self.new_recording(batch, program.graph)
+        signs = recording.signs(program.graph.outputs[0].shape, seed)
+        f, seen, (by_weight, by_node) = program.run(self.cast(values), _as_jax(batch), signs)
+        recording.output(f, program.is_logits)
+        seen = {program.graph.nodes[index]: to_numpy(array) for index, array in seen.items()}
+        for node in program.signals:
+            recording.signal(node, seen[node])
+            recording.gradient(node, to_numpy(by_node[node.index]))
+        for node in program.activations:
+            recording.before_activation(node.argument, seen[node.argument])  # type: ignore[arg-type]
+            recording.after_activation(node, seen[node])
+        for node in program.softmaxes:
+            recording.softmax(node, seen[node])
+        for path in learning:
+            recording.weight_gradient(path, to_numpy(by_weight[path]), path in keep)
+        return recording
+
+
+def _as_jax(batch: Batch) -> list[Any]:
+    return [a if isinstance(a, jax.Array) else jnp.asarray(to_numpy(a)) for a in batch.arrays]
+
+
+def _on_host(remedy: Remedy, old: jax.Array, seed: Any) -> Any:
+    """In float32, since a callback's thread may not have 64 bits switched on."""
+    shape = jax.ShapeDtypeStruct(old.shape, np.float32)
+
+    def apply(old: Any, seed: Any) -> Any:
+        return remedy.apply(np.asarray(old), int(seed))
+
+    new = jax.pure_callback(apply, shape, old.astype(np.float32), seed, vmap_method="sequential")
+    return new.astype(old.dtype)
+
+
+class _Program:
+    """A model traced on one form of batch. It is compiled once, for all values of the weights."""
+
+    def __init__(self, adapter: JaxAdapter, batch: Batch) -> None:
+        self.is_logits = False
+
+        def outputs(one: Batch, values: dict[str, Any]) -> list[Any]:
+            result = adapter.apply(values, one, None, None)
+            f, self.is_logits = main_output(result)
+            return [f, *arrays_in([result, getattr(result, "__dict__", None)])]
+
+        def forward(values: dict[str, Any], arrays: list[Any]) -> Any:
+            return adapter.over_inputs(
+                lambda one, _: outputs(one, values), batch.holding(arrays), None
+            )
+
+        own, arrays = adapter.arrays(), _as_jax(batch)
+        with jax.default_matmul_precision("highest"):
+            self.jaxpr, self.rows = jax.make_jaxpr(forward)(own, arrays), batch.rows
+        walk = Walk()
+        self._walk(walk, own, arrays)
+        self.graph, visited = walk.graph, set(walk.visited)
+        named = {self.graph.outputs[0].unmoved, *(node for _, node in self.graph.names)}
+        carrying = [node for node in walk.visited if node.carries]
+        self.signals = [
+            n
+            for n in carrying
+            if n in named or (n.layer and (n.layer == "map" or not n.superseded))
+        ]
+        last = {
+            n.argument: n
+            for n in carrying
+            if n.is_bent and n.kind != "copy" and n.argument in visited
+        }
+        self.activations = list(last.values())
+        self.softmaxes = [node for node in carrying if node.kind == "softmax"]
+
+    def _walk(self, walk: Walk, values: dict[str, Any], arrays: list[Any]) -> Any:
+        graph = walk.graph
+        given = [Value(graph.parameter(p, values[p].shape), values[p]) for p in sorted(values)]
+        for array in arrays:
+            node = graph.input(array.shape, is_floating(array))
+            node.input_axis = 0 if array.shape[:1] == (self.rows,) else None
+            given.append(Value(node, array))
+        results = walk.run(self.jaxpr, given)
+        graph.outputs = [result.node for result in results]
+        return results[0].array
+
+    @functools.cached_property
+    def run(self) -> Callable[..., Any]:
+        """Gives f, the values of the nodes to be measured, and the gradients in weights and nodes.
+
+        They are reduced in NumPy, which keeps the program small and quick to compile.
+        """
+        arguments = [node.argument for node in self.activations if node.argument]
+        kept = {n.index for n in (*self.signals, *self.activations, *arguments, *self.softmaxes)}
+
+        def forward(values: Any, gauges: dict[int, Any], arrays: list[Any]) -> Any:
+            seen = {}
+
+            def visit(node: Node, array: Any) -> Any:
+                if node.index in gauges:
+                    array = array + gauges[node.index].astype(array.dtype)
+                if node.index in kept:
+                    seen[node.index] = array
+                return array
+
+            f = self._walk(Walk(visit=visit), values, arrays)
+            return jnp.asarray(f, jnp.result_type(f, np.float32)), seen
+
+        def both_ways(values: Any, arrays: list[Any], signs: Any) -> Any:
+            gauges = {node.index: jnp.zeros(node.shape) for node in self.signals}
+            f, back, seen = jax.vjp(
+                lambda v, g: forward(v, g, arrays), values, gauges, has_aux=True
+            )
+            return f, seen, back(signs.astype(f.dtype))
+
+        return jax.jit(both_ways)

@@ -1,0 +1,71 @@
+"""A network whose taps do not show its layers, seen through its NumPyro model instead."""
+
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+from numpyro import handlers
+from numpyro.primitives import Messenger
+
+from induced.adapters.jax_adapter import JaxAdapter, Tapper
+from induced.adapters.walk import SITE_TAG
+from induced.model.network import Network
+from induced.model.passes import TRACING
+from induced.subject.adapter import Parameter
+from induced.subject.batch import Batch, to_numpy
+from induced.subject.start import Start
+
+
+class _Naming(Messenger):  # type: ignore[misc]
+    def process_message(self, msg: dict[str, Any]) -> None:
+        is_layer = msg["type"] == "deterministic" and msg["name"] != "f"
+        if is_layer and isinstance(msg["value"], jax.core.Tracer):
+            msg["value"] = checkpoint_name(msg["value"], SITE_TAG + msg["name"])
+
+
+class TracedNetwork(JaxAdapter):
+    """Its parameters are the model's latent sites that weigh or shift the signal."""
+
+    def __init__(self, net: Network, batch: Batch) -> None:
+        super().__init__(net)
+        self.x = batch.first
+        self._arrays = self._latents(0)
+        uses = self.graph(batch).uses
+        self._arrays = {name: value for name, value in self._arrays.items() if name in uses}
+
+    def start(self, batch: Batch, seed: int) -> Start:
+        drawn = self._latents(seed)
+        return Start(self, {name: to_numpy(drawn[name]) for name in self._arrays})
+
+    def _latents(self, seed: int) -> dict[str, Any]:
+        with TRACING, handlers.block():
+            sites = handlers.trace(handlers.seed(self.model.model, seed)).get_trace(self.x)
+        return {
+            name: jnp.asarray(site["value"])
+            for name, site in sites.items()
+            if site["type"] == "sample" and not site["is_observed"]
+            and jnp.issubdtype(jnp.result_type(site["value"]), jnp.floating)
+        }  # fmt: skip
+
+    def arrays(self) -> dict[str, Any]:
+        return self._arrays
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {name: Parameter(value.shape) for name, value in self._arrays.items()}
+
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(functools.partial(self.model.model))
+
+    def apply(self, values: Mapping[str, Any], batch: Batch, key: Any, tap: Tapper | None) -> Any:
+        with (
+            TRACING,
+            handlers.block(),
+            handlers.seed(rng_seed=0),
+            handlers.substitute(data=values),
+            _Naming(),
+        ):
+            return self.model.model(batch.first)

@@ -1,0 +1,103 @@
+"""--model FILE.py:NAME, and the batch that goes with it."""
+
+import runpy
+import sys
+import zipfile
+from argparse import Namespace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from induced.adapters.origin import adapter_for, takes_key, without_a_trace
+from induced.cli.common import load_data
+from induced.cli.options import NETWORK_FLAGS
+from induced.core.errors import InducedError, unknown
+from induced.model.network import Network
+from induced.subject.batch import Batch
+from induced.subject.calling import in_one_line
+
+
+class Loaded(NamedTuple):
+    model: Any
+    x: Any
+    y: Any
+    sentences: list[str]
+
+    @property
+    def document(self) -> dict[str, Any]:
+        return {"shape": list(Batch.of(self.x).first.shape), "notes": self.sentences}
+
+
+def _model_file(arguments: Namespace) -> Path:
+    file, _, name = arguments.model.rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        raise InducedError(f"--model takes FILE.py:NAME, but got {arguments.model!r}.")
+    if not Path(file).is_file():
+        raise InducedError(f"The model file {file} does not exist.")
+    return Path(file)
+
+
+def load_model(arguments: Namespace, seed: int) -> Loaded:
+    # With `tune`, --prior auto is no option of a network but a leave to change the weights' kind.
+    flags = [
+        f
+        for f in (*NETWORK_FLAGS, "architecture", "set")
+        if getattr(arguments, f) not in (None, [], "auto")
+    ]
+    if flags:
+        raise InducedError(
+            f"--{flags[0]} describes one of induced's own networks. Leave it out with --model."
+        )
+    file, name = _model_file(arguments), arguments.model.rpartition(":")[2]
+    sys.path.insert(0, str(file.resolve().parent))  # as when the file is run
+    try:
+        scope = runpy.run_path(str(file), run_name=file.stem)
+    except (Exception, SystemExit) as error:
+        raise InducedError(f"{file} failed as it was loaded. {in_one_line(error)}") from error
+    if name not in scope:
+        raise unknown(f"name in {file}:", name, (key for key in scope if not key.startswith("_")))
+    model, given = _unpacked(scope[name], name, seed)
+    if arguments.data is None and given:
+        return Loaded(
+            model, given[0], given[1] if len(given) > 1 else None, [f"The batch is from {name}()."]
+        )
+    if arguments.data and Path(arguments.data).suffix.lower() == ".npz":
+        return _with_keywords(model, arguments)
+    data = load_data(
+        Namespace(**vars(arguments) | {"likelihood": None})
+    )  # which needs no target here
+    return Loaded(model, data.x, data.y, data.sentences)
+
+
+def _unpacked(named: Any, name: str, seed: int) -> tuple[Any, tuple[Any, ...]]:
+    """The model, and the (x,) or (x, y) that comes with it."""
+    made = named
+    if adapter_for(named) is None and callable(named) and not takes_key(named):
+        try:
+            with without_a_trace(seed):
+                made = named()
+        except Exception as error:
+            raise InducedError(f"{name}() failed. {in_one_line(error)}") from error
+    if type(made) is tuple and len(made) in (2, 3) and adapter_for(made) is None:
+        return made[0], made[1:]
+    return made if isinstance(made, Network) else named, ()
+
+
+def _with_keywords(model: Any, arguments: Namespace) -> Loaded:
+    try:
+        with np.load(arguments.data) as file:
+            keywords = dict(file)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InducedError(f"Cannot read {arguments.data}. {in_one_line(error)}") from error
+    for name in (*arguments.drop, *([arguments.target] if arguments.target else [])):
+        if name not in keywords:
+            raise unknown(f"array in {arguments.data}:", name, keywords)
+    y = keywords.pop(arguments.target, None)
+    keywords = {name: array for name, array in keywords.items() if name not in arguments.drop}
+    sentence = (
+        f"Read {', '.join(f'{k} {v.shape}' for k, v in keywords.items())} from {arguments.data}."
+    )
+    # np.savez names the arrays that it is given by position arr_0, arr_1 and so on.
+    by_position = all(name.startswith("arr_") for name in keywords)
+    return Loaded(model, tuple(keywords.values()) if by_position else keywords, y, [sentence])

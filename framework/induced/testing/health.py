@@ -1,0 +1,15 @@
+"""The verdict as an assertion."""
+
+from typing import Any
+
+from induced.diagnosis.diagnose import diagnose
+from induced.diagnosis.verdict import Diagnosis
+
+
+def assert_healthy(model: Any, x: Any, y: Any = None, **options: Any) -> Diagnosis:
+    """Raise an AssertionError with the verdict, unless it is ok. `options` go to `diagnose`."""
+    __tracebackhide__ = True  # pytest then points at the caller
+    diagnosis = diagnose(model, x, y=y, **options)
+    if not diagnosis.ok:
+        raise AssertionError(repr(diagnosis))
+    return diagnosis

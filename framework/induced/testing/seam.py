@@ -1,0 +1,150 @@
+"""Conformance checks of the two kinds of plugin that meet at the seam: checks and frameworks."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from induced.adapters.origin import Origin
+from induced.diagnosis.diagnose import diagnose
+from induced.model.layers import Dense, Serial, Tap
+from induced.model.network import Network
+from induced.model.prior import Prior
+from induced.subject.adapter import Adapter, Framework
+from induced.subject.batch import Batch
+from induced.subject.finding import Finding
+from induced.subject.profile import Profile
+from induced.subject.remedy import Remedy
+from induced.tuning.module_code import module_code
+
+Checks = Iterator[tuple[str, Callable[[], object]]]
+
+
+class Skip(Exception):
+    pass
+
+
+def require(holds: Any, message: str) -> None:
+    if not holds:
+        raise AssertionError(message)
+
+
+def check_checks(check: Any, profiles: Callable[[], list[Profile]]) -> Checks:
+    def findings() -> None:
+        for profile in profiles():
+            before = profile.signals.copy(), profile.layers.copy(), profile.parameters.copy()
+            found = list(check(profile) or ())
+            require(
+                all(isinstance(f, Finding) for f in found),
+                "it must return induced.Finding objects.",
+            )
+            known = {
+                "",
+                *profile.signals["path"],
+                *profile.signals["attention"],
+                *profile.layers.index,
+                *profile.parameters.index,
+            }
+            for finding in found:
+                require(finding.where in known, f"{finding.where!r} is no path of the model.")
+                require(
+                    finding.message and finding.layer >= 1,
+                    "a finding needs a message, and a layer from 1.",
+                )
+            require(
+                repr(list(check(profile) or ())) == repr(found),
+                "it finds something else the second time.",
+            )
+            after = profile.signals, profile.layers, profile.parameters
+            require(all(a.equals(b) for a, b in zip(before, after)), "it changes the profile.")
+
+    yield "findings", findings
+
+
+def sample_profiles() -> list[Profile]:
+    """Of a healthy start and a fading one, by theory; and of one by its values."""
+    x = np.random.default_rng(0).normal(size=(4, 6))
+    maps = [[Dense(8, Prior(cw, 0.0), f"map{i}") for i in range(3)] for cw in (1.0, 1e-3)]
+    tapped = [Serial(*(part for dense in own for part in (dense, Tap()))) for own in maps]
+    return [diagnose(Network(root), x, draws=8).profile for root in (*tapped, Serial(*maps[1]))]
+
+
+def framework_checks(offered: Any) -> Checks:
+    def loads() -> None:
+        require(isinstance(offered, Framework), "it must be an induced.Framework.")
+        try:
+            importlib.import_module(offered.module)
+        except ImportError as error:
+            raise Skip(f"{offered.module} cannot be imported: {error}") from None
+        require(
+            issubclass(offered.load(), Adapter), "`load` must return a subclass of induced.Adapter."
+        )
+
+    yield "builds", loads
+    kind = offered.load()
+    yield (
+        "accepts its own alone",
+        lambda: require(
+            kind.accepts(kind.example()[0]) and not any(map(kind.accepts, (None, 3, (1, 2), len))),
+            "`accepts` must be true of its own models, and of nothing else.",
+        ),
+    )
+    yield "copies", lambda: _copies(kind)
+    yield "measures", lambda: _measures(kind)
+    yield "printed code", lambda: _printed_code(kind)
+
+
+def _values(adapter: Adapter) -> dict[str, Any]:
+    return {path: np.array(adapter.value(path)) for path in adapter.parameters()}
+
+
+def _are_equal(a: dict[str, Any], b: dict[str, Any]) -> bool:
+    return a.keys() == b.keys() and all(np.array_equal(a[path], b[path]) for path in a)
+
+
+def _copies(kind: type[Adapter]) -> None:
+    model = kind.example()[0]
+    before = _values(kind(model))
+    doubled = {path: 2 * value for path, value in before.items()}
+    copy = kind(model).with_values(doubled)
+    require(
+        type(copy) is type(model), "`with_values` must return the kind of model that it was given."
+    )
+    require(_are_equal(_values(kind(copy)), doubled), "the copy does not hold the values.")
+    require(_are_equal(_values(kind(model)), before), "`with_values` changes the model.")
+
+
+def _measures(kind: type[Adapter]) -> None:
+    model, x = kind.example()
+    before = _values(kind(model))
+    found = diagnose(model, x)
+    require(_are_equal(_values(kind(model)), before), "`record` changes the model.")
+    require(found.ok, f"the example should be ok. {found!r}")
+    weights = found.parameters.index[found.parameters["role"] == "weight"]
+    require(len(weights) > 1, "no two of the example's parameters are seen as weights.")
+    # The first map's output, worked out from its weight alone.
+    first, layer = before[weights[0]], found.layers.iloc[0]
+    z = x @ (first if first.shape[0] == x.shape[1] else first.T)
+    expected = np.mean(z**2)
+    require(
+        np.isclose(layer["variance"], expected, 1e-3),
+        f"the first layer's variance is {expected:.4g}, and {layer['variance']:.4g} was measured.",
+    )
+    silenced = kind(model).with_values({path: 0 * value for path, value in before.items()})
+    require(
+        "no_gradient" in [f.code for f in diagnose(silenced, x).findings],
+        "zero weights go unnoticed.",
+    )
+
+
+def _printed_code(kind: type[Adapter]) -> None:
+    model, x = kind.example()
+    remedies = [Remedy(path, "normal", 0.5, "a trial") for path in kind(model).parameters()]
+    expected = _values(kind(kind(model).mended(remedies, 0)))
+    scope = {"model": model}
+    exec(module_code(Origin(model), Batch.of(x), remedies, 0), scope)
+    require(
+        _are_equal(_values(kind(scope["model"])), expected),
+        "`access_code` does not do what `mended` does.",
+    )

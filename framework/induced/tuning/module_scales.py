@@ -1,0 +1,82 @@
+"""The variances of a module's affine maps, for `calibrate`."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from induced.adapters import module_prior
+from induced.adapters.module import ModuleNetwork
+from induced.adapters.origin import Origin
+from induced.core.errors import InducedError
+from induced.diagnosis.subjects import prior_subject
+from induced.model.inputs import Inputs
+from induced.model.network import Network
+from induced.subject.remedy import Remedy
+from induced.subject.subject import Examination
+from induced.tuning.modules import mended_factory
+from induced.tuning.scales import Scales
+from induced.tuning.trial import Trial
+
+_DRAWS = 16
+_REASON = "calibrated"
+
+
+def module_scales(net: ModuleNetwork, inputs: Inputs, seed: int) -> Scales:
+    """Of the first and last layer alone, so the others keep their priors or their initialisers."""
+    batch = net.root.call(inputs.values)
+    trial = Trial.of(prior_subject(net), Examination(batch, draws=_DRAWS, seed=seed))
+    route = [trial.signals[at] for at in trial.profile.routes[0]]
+    layers = [signal for signal in route if trial.having(signal, "weight")]
+    if not layers or layers[-1] is not route[-1]:
+        raise InducedError(
+            "The model's output does not come from a last affine layer, so no scale sets it."
+        )
+    ends = [layers[0], layers[-1]][: len(layers)]
+    weights = [trial.having(signal, "weight")[0] for signal in ends]
+    biases = [trial.having(signal, "bias") for signal in ends]
+    if len(set(weights)) < len(weights):
+        raise InducedError(
+            f"The first and last layers share {weights[0]}, so they cannot be set apart."
+        )
+    gains = [trial.gain(weight) for weight in weights]
+    offsets = [trial.mean_square(own[0]) if own else 0.0 for own in biases]
+    if not net.origin.is_factory:
+        roles = net.root.roles(batch)
+        variances = module_prior.variances(roles, net.root.given)
+        gains, offsets = (
+            [variances[w] for w in weights],
+            [variances[own[0]] if own else 0.0 for own in biases],
+        )
+
+    def remedies(cw: list[float], cb: list[float]) -> list[Remedy]:
+        found = [
+            Remedy(path, "scale", math.sqrt(new / old), _REASON)
+            if old
+            else Remedy(path, "normal", math.sqrt(new / trial.parameters[path].fan_in), _REASON)
+            for path, old, new in zip(weights, gains, cw)
+        ]
+        changed = ((own, new) for own, old, new in zip(biases, offsets, cb) if new != old)
+        return found + [
+            Remedy(path, "normal", math.sqrt(new), _REASON) for own, new in changed for path in own
+        ]
+
+    def rebuild(cw: list[float], cb: list[float]) -> Network:
+        if net.origin.is_factory:
+            factory = mended_factory(net.origin, tuple(remedies(cw, cb)), batch)
+            return net.with_origin(Origin(factory, net.origin.batched))
+        given = dict(zip(weights, cw)) | {path: new for own, new in zip(biases, cb) for path in own}
+        return net.replace(**module_prior.as_options(roles, variances | given))
+
+    def measure_first(_: Scales) -> float:
+        subject = replace(trial.subject, remedies=tuple(remedies([1.0], [0.0])))
+        profile = subject.profile(trial.examination)
+        return math.exp(profile.columns["log_variance"][ends[0].Index])
+
+    return Scales(
+        np.array(gains),
+        np.array(offsets),
+        np.array([bool(own) for own in biases]),
+        rebuild,
+        measure_first,
+    )

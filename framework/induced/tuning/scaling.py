@@ -1,0 +1,142 @@
+"""Mending signals and gradients that fade or blow up, by the smallest change that will do."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from typing import Any
+
+from induced.subject.paths import pattern
+from induced.subject.remedy import Remedy
+from induced.tuning.levelling import Aim, levelled
+from induced.tuning.trial import Trial
+
+_OUTLIER = 30.0  # of cw; no usual initialiser is this far from keeping the variance
+_AT_MOST_ONE = Aim(1.0, most=3.0)
+
+
+def closing_layers(trial: Trial) -> dict[int, tuple[int, ...]]:
+    """The last layer of each branch, with the route that it adds to, if that is a judged one."""
+    route_of = {at: route for route in trial.profile.routes for at in route}
+    return {
+        at: route_of.get(signal.Index, ())
+        for signal in trial.signals
+        if signal.kind == "sum"
+        for at in signal.fed_by
+        if at not in route_of or at == route_of[at][-1]
+    }
+
+
+def mend_first_layer(trial: Trial) -> Iterator[Trial]:
+    if "input_scale" in trial.codes:
+        wrong = {finding.layer for finding in trial.findings if finding.code == "input_scale"}
+        firsts = {
+            route[0]: Aim(1.0, 0.5, 2)
+            for route in trial.profile.routes
+            if route and trial.signals[route[0]].layer in wrong
+        }
+        mended = levelled(trial, lambda _: firsts, "the first layer's variance was far from 1")
+        yield _with_position_tables(trial, mended)
+
+
+def _with_position_tables(before: Trial, after: Trial) -> Trial:
+    """A table of positions keeps its size beside the table of tokens that it is added to."""
+    route = before.profile.routes[0]
+    tables = input_tables(before)
+    if not route or before.signals[route[0]].kind != "lookup" or not before.mean_square(tables[0]):
+        return after
+    factor = math.sqrt(after.mean_square(tables[0]) / before.mean_square(tables[0]))
+    return after.after(
+        Remedy(path, "scale", factor, f"it is added to {tables[0]}")
+        for path in tables[1:]
+        if factor != 1
+    )
+
+
+def input_tables(trial: Trial) -> list[str]:
+    """The weight of the main route's first layer, and the tables that are added to its output."""
+    paths: list[str] = []
+    for i, signal in enumerate(trial.signals[at] for at in trial.profile.routes[0]):
+        terms = [trial.signals[at] for at in signal.fed_by] if signal.kind == "sum" else [signal]
+        if i and any(term.kind not in ("lookup", "position", "sum") for term in terms):
+            break
+        paths += [path for term in terms for path in term.weights[:1]]
+    return list(dict.fromkeys(paths))
+
+
+def mend_outliers(trial: Trial) -> Iterator[Trial]:
+    """A few layers whose weights and signal both say that they alone are out of scale."""
+    maps = [s for s in trial.signals if s.kind == "map" and trial.having(s, "weight")]
+    hidden = {at for route in trial.profile.routes for at in route[:-1]}
+
+    def is_outlier(signal: Any) -> bool:
+        gain = trial.gain(trial.having(signal, "weight")[0])
+        before = max((trial.signals[at].log_variance for at in signal.fed_by), default=0.0)
+        step, limit = signal.log_variance - before, math.log(_OUTLIER) / 2
+        may_be_small = signal.Index not in hidden or signal.feeds_norm
+        return (gain > _OUTLIER and not step < limit) or (
+            0 < gain < 1 / _OUTLIER and not may_be_small and not step > -limit
+        )
+
+    outliers = {trial.having(s, "weight")[0] for s in maps if is_outlier(s)}
+    others = {trial.having(s, "weight")[0] for s in maps} - outliers
+    remedies = []
+    for path in sorted(outliers) if len(outliers) <= len(others) else ():
+        alike = [trial.gain(p) for p in others if pattern(p) == pattern(path) and trial.gain(p)]
+        factor = math.sqrt((statistics.median(alike) if alike else 1.0) / trial.gain(path))
+        remedies.append(
+            Remedy(path, "scale", factor, "it was far out of scale with the other layers")
+        )
+    yield trial.after(remedies)
+
+
+def mend_loops(trial: Trial) -> Iterator[Trial]:
+    """A recurrent matrix with a gain above 1 makes gradients grow with every step."""
+    loops = (s for s in trial.signals if s.kind == "recurrent")
+    large = [
+        path
+        for signal in loops
+        for path in trial.having(signal, "weight")
+        if trial.gain(path) > 1.5
+    ]
+    yield trial.after(
+        Remedy(p, "scale", trial.gain(p) ** -0.5, "its gain through time was above 1")
+        for p in large
+    )
+
+
+def mend_all_scales(trial: Trial) -> Iterator[Trial]:
+    """Variance 1 along every route, and branches that together add no more than that."""
+    grows = bool(trial.codes & {"exploding", "exploding_gradients", "chaotic", "not_finite"})
+
+    def aims(trial: Trial) -> dict[int, Aim]:
+        signals = trial.signals
+        found = {
+            s.Index: _AT_MOST_ONE for s in signals if grows and s.kind in ("map", "gain", "norm")
+        }
+        for at, route in closing_layers(trial).items() if grows else ():
+            share = 1 / max(sum(signals[i].kind == "sum" for i in route), 1)
+            found[at] = Aim(share / 2, most=share)
+        for route in trial.profile.routes:
+            for signal in (signals[at] for at in route[:-1]):
+                if signal.kind in ("map", "gain", "norm"):
+                    found[signal.Index] = (
+                        Aim(1.0, 1e-3, 1e3) if signal.feeds_norm else Aim(1.0, 0.6, 1.7)
+                    )
+        for readout in (signals[at] for at in trial.profile.routes[0][-1:]):
+            # One that is tiny by its own weights was meant to be.
+            if any(trial.gain(path) > 1 / _OUTLIER for path in trial.having(readout, "weight")):
+                found[readout.Index] = Aim(0.5, 0.05, 3.0)
+        return {at: aim for at, aim in found.items() if signals[at].is_judged}
+
+    reason = (
+        "the signal grew through the layers" if grows else "the signal faded through the layers"
+    )
+    yield levelled(trial, aims, reason)
+    hidden = (trial.signals[at] for route in trial.profile.routes for at in route[:-1])
+    biases = [p for s in hidden for p in trial.having(s, "bias", "shift") if trial.mean_square(p)]
+    if biases:
+        yield levelled(
+            trial.after(Remedy(p, "fill", 0.0, "it drowned the signal") for p in biases),
+            aims,
+            reason,
+        )

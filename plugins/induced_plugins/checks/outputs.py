@@ -1,0 +1,77 @@
+"""Softmaxes and activations that start at their extremes."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from induced import Finding, Profile
+from induced_plugins.checks import scale
+from induced_plugins.checks.common import and_others, at_signal, check
+from induced_plugins.checks.parameters import not_finite
+
+# A loss this far above chance gives the right answer a twentieth of the probability that a
+# constant guess does. He's scale on a head costs up to 2.
+EXCESS_LOSS = 3.0
+# Attention with a fifth of the entropy of even attention looks at fewer than 2 of 32 keys.
+ONE_HOT = 0.8
+# Half of a ReLU's units are off in a healthy layer, and by chance more in a narrow one.
+FLAT, FLAT_AT_BOTH_ENDS = 0.9, 0.5
+_LEAST_NEURONS = 16
+
+
+def _blown_up_from(profile: Profile) -> float:
+    """The layer after which every signal is too large."""
+    found = [f.layer for f in scale.variance(profile) if f.code == "exploding"]
+    return min(found, default=math.inf)
+
+
+@check(unless=[*scale.CAUSES, not_finite])
+def saturated(profile: Profile) -> Iterator[Finding]:
+    columns, fix = profile.columns, profile.advice.tune()
+    judged = columns["is_judged"] & (columns["layer"] <= _blown_up_from(profile))
+    if len(found := np.flatnonzero(judged & (columns["one_hot"] > ONE_HOT))):
+        where, share = columns["attention"][found[0]], columns["one_hot"][found[0]]
+        message = (
+            f"The attention of {where} is all but one-hot: its entropy is {1 - share:.0%} of that "
+            "of even attention, so its queries and keys get almost no gradient. Their weights are "
+            "too large, or the scores are not divided by the root of the head size."
+            f"{and_others(len(set(columns['attention'][found])), 'attention layer')}"
+        )
+        yield at_signal(profile, found[0], "saturated", message, share, fix)._replace(where=where)
+    is_off = (columns["flat"] > FLAT) & (columns["neurons"] >= _LEAST_NEURONS)
+    if len(
+        found := np.flatnonzero(
+            judged & (is_off | (columns["flat_at_both_ends"] > FLAT_AT_BOTH_ENDS))
+        )
+    ):
+        share = columns["flat"][found[0]]
+        message = (
+            f"{share:.0%} of the outputs of {columns['path'][found[0]]} lie where the activation "
+            "after it is flat, so almost no gradient passes."
+            f"{and_others(len(found), 'layer')}"
+        )
+        yield at_signal(profile, found[0], "saturated", message, share, fix)
+
+
+@check(unless=[*scale.CAUSES, not_finite])
+def overconfident(profile: Profile) -> Iterator[Finding]:
+    loss, route = profile.loss, profile.routes[0]
+    if loss is None or not route or _blown_up_from(profile) < math.inf:
+        return
+    is_gaussian = loss.likelihood == "gaussian"
+    limit = loss.constant * math.exp(EXCESS_LOSS) if is_gaussian else loss.constant + EXCESS_LOSS
+    if loss.first > limit > 0:
+        what = "mean squared error" if is_gaussian else "loss"
+        message = (
+            f"The first {what} is {loss.first:.3g}, where a constant guess has "
+            f"{loss.constant:.3g}, measured on {loss.targets}. The outputs are too large, and "
+            "training will begin by shrinking them."
+        )
+        weights = profile.columns["weights"]
+        readout = weights[route[-1]][:1]
+        if readout and sum(own[:1] == readout for own in weights) > 1:
+            message += f" The last layer shares its weight, {readout[0]}, with an earlier one."
+        yield at_signal(
+            profile, route[-1], "overconfident", message, loss.first, profile.advice.soften()
+        )

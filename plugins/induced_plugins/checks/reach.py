@@ -1,0 +1,79 @@
+"""What a start with no fault may still lack: speed, or enough evidence."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from induced import Finding, Profile
+from induced_plugins.checks import outputs, parameters, scale, units
+from induced_plugins.checks.along import routes
+from induced_plugins.checks.common import at_signal, check, number
+
+UNSEEN_SHARE = 0.5
+EFFECTIVE_DRAWS = 20
+# Half way, on a log scale, from inputs that keep their distance to those that `ordered` reports.
+SLOW_SQUEEZE = scale.SQUEEZE**0.5
+SLOW_DEPTH = 12  # fewer layers in a row learn their way out in a few steps
+MEMORY = 1e-4  # as for gradients through the depth
+
+_FAULTS = (
+    parameters.uninitialised,
+    parameters.not_finite,
+    parameters.no_gradient,
+    parameters.symmetric,
+    scale.input_scale,
+    scale.variance,
+    scale.ordered,
+    scale.gradients,
+    outputs.saturated,
+    outputs.overconfident,
+    units.too_narrow,
+    units.dead,
+)
+
+
+@check(unless=_FAULTS)
+def unseen(profile: Profile) -> Iterator[Finding]:
+    if profile.unseen_share > UNSEEN_SHARE:
+        message = (
+            f"No fault was found, but {profile.unseen_share:.0%} of the model could not be "
+            "observed, so it is not called ok."
+        )
+        yield Finding("unseen", message, 1, profile.unseen_share, profile.advice.expose())
+
+
+@check(unless=_FAULTS)
+def slow(profile: Profile) -> Iterator[Finding]:
+    fix = profile.advice.restart()
+    for route in routes(profile):
+        # Not the distance, which also holds the difference of the inputs' norms.
+        squeeze, kinds = route.squeeze("log_angle"), route["kind"]
+        is_deep = (kinds == "map").sum() >= SLOW_DEPTH and "sum" not in kinds
+        if is_deep and squeeze[-1] < np.log(SLOW_SQUEEZE):
+            message = (
+                "It will train, but slowly: different inputs end nearly parallel. Through the "
+                f"layers, 1 less their correlation is multiplied by {number(squeeze[-1])}."
+            )
+            at = route.positions[(squeeze < np.log(SLOW_SQUEEZE)).argmax()]
+            yield at_signal(profile, at, "slow", message, np.exp(squeeze[-1]), fix)
+            return
+    memory = profile.columns["log_memory"]
+    if len(found := np.flatnonzero(memory < np.log(MEMORY))):
+        message = (
+            "It forgets the early steps of a sequence, so it will be slow to learn from them: the "
+            f"squared gradient at the first step is {number(memory[found[0]])} times that at "
+            "the last."
+        )
+        yield at_signal(profile, found[0], "slow", message, np.exp(memory[found[0]]), fix)
+
+
+@check()
+def unreliable(profile: Profile) -> Iterator[Finding]:
+    effective = profile.draws * np.exp(-(profile.columns["fluctuation"] ** 2))
+    if profile.averages_draws and (few := effective < EFFECTIVE_DRAWS).any():
+        message = (
+            f"The {profile.draws:,} draws differ so much in size that a few rare ones carry their "
+            "mean. Figures that come from draws may be far too small."
+        )
+        fix = profile.advice.draw_more(10 * profile.draws)
+        yield at_signal(profile, int(few.argmax()), "unreliable", message, effective.min(), fix)

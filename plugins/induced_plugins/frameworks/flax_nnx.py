@@ -1,0 +1,124 @@
+"""Flax NNX modules."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from induced import Batch, JaxAdapter, Parameter, WeightUse
+from induced_plugins.frameworks import jax_common
+from induced_plugins.frameworks.jax_common import dotted
+
+_ACCESS = """\
+import jax.numpy as jnp
+from flax import nnx
+
+flat = nnx.to_flat_state(nnx.variables(model, nnx.Param))
+variables = {".".join(map(str, path)): variable for path, variable in flat}
+shapes = {path: getattr(v.get_value(), "shape", None) for path, v in variables.items()}
+
+
+def read(path):
+    value = variables[path].get_value()
+    return np.asarray(value, jnp.promote_types(value.dtype, "float32"))
+
+
+def write(path, array):
+    variables[path].set_value(jnp.asarray(array, variables[path].get_value().dtype))
+"""
+_NEED_A_BATCH = nnx.GroupNorm, nnx.InstanceNorm
+
+
+class NNX(JaxAdapter):
+    access_code = _ACCESS
+
+    def __init__(
+        self, model: Any, batch: Batch | None = None, seed: Any = 0, batched: bool | None = None
+    ) -> None:
+        super().__init__(model, batch, seed, batched)
+        self._owners = {dotted(path): owner for path, owner in nnx.iter_modules(model)}
+        parts: Any = nnx.split(model, nnx.Param, ...)
+        self._structure, params, rest = parts
+        # Plain arrays: NNX variables belong to the trace that made them, and to the user.
+        self._leaves, self._states = jax.tree.flatten((params, rest))
+        values = ((dotted(path), v.get_value()) for path, v in nnx.to_flat_state(params))
+        self._arrays = {path: value for path, value in values if value is not None}
+
+    @classmethod
+    def accepts(cls, model: Any) -> bool:
+        return isinstance(model, nnx.Module)
+
+    @classmethod
+    def example(cls) -> tuple[Any, Any]:
+        rngs = nnx.Rngs(0)
+        maps = nnx.Linear(5, 16, use_bias=False, rngs=rngs), nnx.Linear(16, 3, rngs=rngs)
+        return nnx.Sequential(maps[0], nnx.relu, maps[1]), np.random.default_rng(0).normal(
+            size=(8, 5)
+        )
+
+    def arrays(self) -> dict[str, Any]:
+        return self._arrays
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {
+            path: Parameter(array.shape, declared=_declared(self._owners.get(owner), name))
+            for path, array in self._arrays.items()
+            for owner, _, name in [path.rpartition(".")]
+        }
+
+    def with_values(self, values: Mapping[str, Any]) -> Any:
+        return self._holding(self.cast(values))
+
+    def signature(self) -> inspect.Signature:
+        return jax_common.call_signature(self.model)
+
+    def apply(self, values: Mapping[str, Any], batch: Batch, key: Any, tap: Any) -> Any:
+        module = self._holding(values)
+        modules = {dotted(path): owner for path, owner in nnx.iter_modules(module)}
+        for owner in modules.values():
+            if isinstance(owner, nnx.BatchNorm) and not self.batched:
+                owner.axis_name = self.axis_name
+            if key is None and isinstance(owner, nnx.Dropout):
+                owner.rate = 0.0
+            if key is None and isinstance(owner, nnx.MultiHeadAttention):
+                owner.dropout_rate = 0.0
+        streams = [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.RngKey)]
+        for i, stream in enumerate(streams) if key is not None else ():
+            # Stacked layers have a key each.
+            own, shape = jax.random.fold_in(key, i), stream.get_value().shape
+            stream.set_value(jax.random.split(own, shape) if shape else own)
+        inner = {path: owner for path, owner in modules.items() if path and tap}
+        unbatched = [
+            m for m in modules.values() if isinstance(m, _NEED_A_BATCH) and not self.batched
+        ]
+        tapped = jax_common.tapped(inner, tap)
+
+        def around(owner: Any, call: Callable[..., Any]) -> Callable[..., Any]:
+            needs_batch = isinstance(owner, _NEED_A_BATCH) and not self.batched
+            return tapped(owner, jax_common.on_a_batch_of_one(call) if needs_batch else call)
+
+        with jax_common.intercepting([*inner.values(), *unbatched], around):
+            return module(*batch.arguments, **batch.keywords)
+
+    def _holding(self, values: Mapping[str, Any]) -> Any:
+        params, rest = jax.tree.unflatten(self._states, jax_common.as_wide_as(values, self._leaves))
+        for path, variable in nnx.to_flat_state(params):
+            variable.set_value(values.get(dotted(path)))
+        return nnx.merge(self._structure, params, rest)
+
+
+def _declared(owner: Any, name: str) -> WeightUse | None:
+    """The use of a parameter of one of NNX's own layers. Stacking layers does not change it."""
+    if isinstance(owner, nnx.Embed):
+        return WeightUse("weight", 1)
+    if not isinstance(owner, nnx.Linear | nnx.LinearGeneral | nnx.Conv | nnx.ConvTranspose):
+        return None
+    if name != "kernel":
+        return WeightUse("bias") if name == "bias" else None
+    window = math.prod(getattr(owner, "kernel_size", ()))
+    groups = getattr(owner, "feature_group_count", 1)
+    return WeightUse("weight", int(np.prod(owner.in_features)) // groups * window)

@@ -1,0 +1,76 @@
+"""What the adapters of Flax and Equinox share."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+_patching = threading.RLock()
+
+Around = Callable[[Any, Callable[..., Any]], Callable[..., Any]]  # (module, its call) -> a call
+
+
+def dotted(path: Iterable[Any]) -> str:
+    return ".".join(map(str, path))
+
+
+def call_signature(module: Any) -> inspect.Signature:
+    signature = inspect.signature(type(module).__call__)
+    return signature.replace(parameters=list(signature.parameters.values())[1:])
+
+
+def as_wide_as(values: Mapping[str, Any], state: Any) -> Any:
+    """Running statistics in float64 where the parameters are, since they are updated in place."""
+    if not any(value.dtype == np.float64 for value in values.values()):
+        return state
+    return jax.tree.map(
+        lambda v: jnp.asarray(v, float) if getattr(v, "dtype", None) == np.float32 else v, state
+    )
+
+
+def on_a_batch_of_one(call: Callable[..., Any]) -> Callable[..., Any]:
+    """For layers that take their first axis for the batch, where the model has only one input."""
+    return lambda x, *arguments, **keywords: call(x[None], *arguments, **keywords)[0]
+
+
+@contextmanager
+def intercepting(modules: Iterable[Any], around: Around) -> Iterator[None]:
+    """For libraries that offer no hook: the classes' `__call__` is wrapped meanwhile, for this
+    thread alone."""
+    thread = threading.get_ident()
+
+    def wrapped(original: Callable[..., Any]) -> Callable[..., Any]:
+        def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+            def own(*arguments: Any, **keywords: Any) -> Any:
+                return original(self, *arguments, **keywords)
+
+            return (around(self, own) if threading.get_ident() == thread else own)(
+                *arguments, **keywords
+            )
+
+        return call
+
+    with _patching, ExitStack() as undo:
+        for cls in {type(module) for module in modules if callable(module)}:
+            if "__call__" in vars(cls):
+                undo.callback(type.__setattr__, cls, "__call__", vars(cls)["__call__"])
+            else:
+                undo.callback(type.__delattr__, cls, "__call__")
+            type.__setattr__(cls, "__call__", wrapped(cls.__call__))
+        yield
+
+
+def tapped(submodules: Mapping[str, Any], tap: Callable[[str, Any], Any]) -> Around:
+    paths = {id(module): path for path, module in submodules.items()}
+
+    def around(module: Any, call: Callable[..., Any]) -> Callable[..., Any]:
+        if id(module) not in paths:
+            return call
+        return lambda *arguments, **keywords: tap(paths[id(module)], call(*arguments, **keywords))
+
+    return around

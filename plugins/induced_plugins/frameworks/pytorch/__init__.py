@@ -1,0 +1,1 @@
+"""PyTorch modules, run natively."""

@@ -1,0 +1,256 @@
+"""Sees every PyTorch function that a model calls, and hands it to a recording.
+
+Module hooks alone would miss attention, residual sums and whatever else is no module.
+"""
+
+import functools
+import math
+import types
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from induced import Recording
+from induced_plugins.frameworks.pytorch import operations
+
+_QUERIES = 32  # of each head, from which fused attention's weights are computed again
+_HEADS = 4
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    for item in value.values() if isinstance(value, Mapping) else value:
+        if isinstance(item, torch.Tensor):
+            yield item
+        elif isinstance(item, list | tuple | Mapping):
+            yield from tensors_in(item)
+
+
+@functools.cache
+def opened(func: Any) -> Any:
+    """A copy of one of PyTorch's Python functions whose inner calls a mode gets to see."""
+    names = func.__globals__ | {"has_torch_function": lambda _: False}
+    copy = types.FunctionType(
+        func.__code__, names, func.__name__, func.__defaults__, func.__closure__
+    )
+    copy.__kwdefaults__ = func.__kwdefaults__
+    return copy
+
+
+def readable(tensor: torch.Tensor) -> torch.Tensor:
+    """What a recording takes: dense, without autograd, and in floats of at least 32 bits."""
+    tensor = tensor.detach()
+    tensor = tensor.to_dense() if tensor.is_sparse else tensor
+    tensor = (
+        torch.view_as_real(tensor.resolve_conj()).flatten(-2) if tensor.is_complex() else tensor
+    )
+    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
+
+
+class Observer(TorchFunctionMode):
+    """While it is active, dropout is off. `protect(tensor)` is called before one is written to."""
+
+    def __init__(self, recording: Recording, protect: Callable[[torch.Tensor], None]) -> None:
+        super().__init__()
+        self.recording, self.graph, self.protect = recording, recording.graph, protect
+        self.is_recording = True
+        self.strays: dict[torch.Tensor, torch.Tensor | None] = {}  # with the gradient they had
+        self._nodes: dict[int, tuple[weakref.ref[torch.Tensor], Any]] = {}
+
+    def know(self, tensor: torch.Tensor, node: Any) -> None:
+        self._nodes[id(tensor)] = weakref.ref(tensor), node
+
+    def node_of(self, tensor: torch.Tensor) -> Any:
+        reference, node = self._nodes.get(id(tensor), (None, None))
+        return node if reference is not None and reference() is tensor else None
+
+    def measure(self, node: Any, tensor: torch.Tensor) -> None:
+        """At once, since the next operation may overwrite it."""
+        node = node.unmoved
+        if node in self.recording.readings:
+            return
+        self.recording.signal(node, readable(tensor))
+        if tensor.requires_grad and not tensor.is_leaf:
+            # The hook of a view is lost when the view is written to.
+            base = tensor._base
+            is_whole = base is not None and not base.is_leaf and base.numel() == tensor.numel()
+            is_whole = is_whole and tensor.is_contiguous() and base.is_contiguous()  # type: ignore[union-attr]
+            hook = functools.partial(self._gradient, node)
+            (base if is_whole else tensor).register_hook(hook)  # type: ignore[union-attr]
+
+    def returned(self, path: str, inputs: Any, result: Any) -> Any:
+        """A module's result. Returns its node."""
+        if not self.is_recording or result.is_nested:
+            return None
+        node = self.node_of(result)
+        if node is None:
+            # Made where no function is seen, as in TorchScript.
+            known = [n for tensor in tensors_in(inputs) if (n := self.node_of(tensor))]
+            if result.grad_fn is None or not any(each.is_signal for each in known):
+                return None
+            node = self.graph.operation(
+                "other", known, tuple(result.shape), floating=result.is_floating_point()
+            )
+            self.know(result, node)
+        if (node.carries or node.sources) and result.is_floating_point():
+            if path:
+                self.graph.name(path, node)
+            self.measure(node, result)
+        return node
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        function, keywords = operations.describe(func), kwargs or {}
+        name = function.name
+        if "dropout" in name and keywords.get("p", args[1] if len(args) > 1 else 0.5) < 1:
+            return args[0] if args else keywords["input"]
+        if name == "multi_head_attention_forward":
+            with self:
+                return opened(func)(*args, **keywords)
+        if name == "scaled_dot_product_attention":
+            named = dict(
+                zip(("query", "key", "value", "attn_mask", "dropout_p", "is_causal"), args)
+            )
+            args, keywords = (), named | keywords | {"dropout_p": 0.0}
+        elif function.kind == "recurrent":
+            args = [0.0 if isinstance(argument, float) else argument for argument in args]
+        tensors = [*tensors_in(args), *tensors_in(keywords)]
+        writes = function.writes or keywords.get("inplace") or keywords.get("max_norm")
+        if writes and tensors:
+            self.protect(tensors[name == "embedding"])
+        if not self.is_recording or function.is_fresh:
+            return func(*args, **keywords)
+        operands = [self.node_of(tensor) for tensor in tensors]
+        for tensor, node in zip(tensors, operands):
+            if (
+                node is None
+                and tensor.requires_grad
+                and tensor.is_leaf
+                and tensor not in self.strays
+            ):
+                self.strays[tensor], tensor.grad = tensor.grad, None
+        if not any(operands):
+            self.graph.is_routed |= name == "bool"  # a branch at random, such as layer drop
+            return func(*args, **keywords)
+        if name == "embedding" or name == "embedding_bag":
+            tensors[:2], operands[:2] = tensors[1::-1], operands[1::-1]
+        return self._record(func, function, args, keywords, tensors, operands, bool(writes))
+
+    def _record(
+        self,
+        func: Any,
+        function: operations.Function,
+        args: Any,
+        keywords: dict[str, Any],
+        tensors: list[torch.Tensor],
+        operands: list[Any],
+        writes: bool,
+    ) -> Any:
+        graph, name = self.graph, function.name
+        if function.kind == "recurrent" and operands[0] is not None:
+            args = self._before_loop(args, operands)
+        argument = graph.argument_of(function.kind, [node for node in operands if node])
+        if argument and function.kind != "copy":
+            self.recording.before_activation(argument, readable(tensors[operands.index(argument)]))
+        result = func(*args, **keywords)
+        results = tensors[:1] if name == "setitem" else list(tensors_in([result]))
+        if function.kind == "route" or (name in ("max", "min") and len(results) > 1):
+            graph.is_routed |= any(node and node.is_signal for node in operands)
+        if not results or (results[0] is tensors[0] and not writes) or results[0].is_nested:
+            return result
+        nodes = [
+            node or graph.constant(tuple(t.shape), _is_zero(t))
+            for node, t in zip(operands, tensors)
+        ]
+        kind = operations.kind_of(function, args, tensors, results[0])
+        if kind == "copy" or name.endswith("_as"):
+            nodes = nodes[:1]
+        elif name == "mul" and any(type(a) in (int, float) and a == 0 for a in args):
+            nodes.append(graph.constant(is_zero=True))
+        if name == "scaled_dot_product_attention":
+            kind, nodes = "contract", [self._attention(keywords, nodes), nodes[2]]
+        uses, neuron_axes = {}, {}  # type: ignore[var-annotated]
+        if any(node.sources for node in nodes) and name != "scaled_dot_product_attention":
+            uses, neuron_axes = operations.uses_of(name, kind, args, keywords, tensors, results[0])
+        had_gradient = any(tensor.requires_grad for tensor in tensors)
+        for tensor in results:
+            is_view = nodes[0].axes is not None and kind in ("view", "select")
+            node = graph.operation(
+                kind,
+                nodes,
+                tuple(tensor.shape),
+                floating=tensor.is_floating_point() or tensor.is_complex(),
+                differentiable=function.has_slope and (tensor.requires_grad or not had_gradient),
+                uses={i: use for i, use in uses.items() if i < len(nodes)},
+                neuron_axes=neuron_axes,
+                axes=operations.kept_axes(tensors[0], tensor) if is_view else None,
+            )
+            self._observe(node, tensor, keywords.get("dim", args[1] if len(args) > 1 else -1))
+            if writes and (base := tensor._base) is not None and (whole := self.node_of(base)):
+                written = "view" if base.numel() == tensor.numel() else "other"
+                parts = [node] if written == "view" else [whole, node]
+                self.know(
+                    base,
+                    graph.operation(
+                        written, parts, tuple(base.shape), floating=base.is_floating_point()
+                    ),
+                )
+        return result
+
+    def _observe(self, node: Any, tensor: torch.Tensor, axis: Any) -> None:
+        self.know(tensor, node)
+        if node.layer:
+            self.measure(node, tensor)
+        elif node.is_bent and node.kind != "copy":
+            self.recording.after_activation(node, readable(tensor))
+        elif node.kind == "softmax":
+            node.key_axis = axis if isinstance(axis, int) else node.key_axis
+            self.recording.softmax(node, readable(tensor))
+
+    def _gradient(self, node: Any, gradient: torch.Tensor | None) -> None:
+        if gradient is not None:
+            self.recording.gradient(node, readable(gradient))
+
+    def _before_loop(self, args: Sequence[Any], operands: list[Any]) -> list[Any]:
+        """The sequence as a layer of its own, so that the gradient through time is measured."""
+        sequence = args[0] if args[0].requires_grad else args[0].detach().requires_grad_()
+        sequence, operands[0] = sequence.clone(), self.graph.sequence(operands[0])
+        self._observe(operands[0], sequence, None)
+        return [sequence, *args[1:]]
+
+    def _attention(self, given: dict[str, Any], nodes: list[Any]) -> Any:
+        """Fused attention never forms its weights, so those of some queries are computed here."""
+        query, key = given["query"].detach(), given["key"].detach()
+        shape = (*query.shape[:-1], key.shape[-2])
+        node = self.graph.operation(
+            "softmax", [self.graph.operation("contract", nodes[:2], shape)], shape
+        )
+        places = torch.linspace(
+            0, shape[-2] - 1, min(shape[-2], _QUERIES), device=query.device
+        ).long()
+        mask = given.get("attn_mask")
+        mask = None if mask is None else mask.detach().expand(shape)[..., places, :]
+        if query.ndim == 4:
+            heads = torch.arange(0, shape[1], max(1, shape[1] // _HEADS), device=query.device)
+            query, key = query[:, heads], key[:, heads * key.shape[1] // shape[1]]
+            mask = None if mask is None else mask[:, heads]
+        scores = (
+            query[..., places, :].float()
+            @ key.float().mT
+            * (given.get("scale") or query.shape[-1] ** -0.5)
+        )
+        if mask is not None:
+            scores = (
+                scores.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+            )
+        if given.get("is_causal"):
+            scores = scores.masked_fill(
+                torch.arange(shape[-1], device=query.device) > places[:, None], -math.inf
+            )
+        self.recording.softmax(node, scores.softmax(-1))
+        return node
+
+
+def _is_zero(tensor: torch.Tensor) -> bool:
+    return tensor.numel() == 1 and bool(tensor == 0)
