@@ -1,74 +1,15 @@
-"""Does the advice train? Deep MLPs on scikit-learn's digits, from four initialisations."""
+"""Does the advice train? `python benchmarks/training.py [activations] [starts] [peers]`.
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
+The peers come with the extra `benchmark`.
+"""
 
-import induced
+import sys
 
-DEPTH, WIDTH, STEPS, BATCH, RATE, SEEDS = 50, 128, 400, 64, 0.01, 5
+import _depth
+import _peers
 
-digits = load_digits()
-X, X_TEST, Y, Y_TEST = train_test_split(digits.data, digits.target, test_size=0.2, random_state=0)
-X, X_TEST = ((v - X.mean(0)) / np.where(X.std(0) > 0, X.std(0), 1) for v in (X, X_TEST))
-
-
-def starts(activation):
-    net = induced.network("mlp", depth=DEPTH, width=WIDTH, outputs=10, activation=activation)
-    fan_ins = [X.shape[1]] + [WIDTH] * (DEPTH - 1)
-    return {
-        "tune": induced.tune(net, X),
-        "He": net.replace(cw=2),
-        "LeCun": net.replace(cw=1),
-        "PyTorch": net.replace(cw=1 / 3, cb=[1 / (3 * n) for n in fan_ins]),
-    }
-
-
-def stacked(params):
-    """The hidden layers as one array each, so that training compiles a scan and not 50 layers."""
-    maps = [(params[f"layer{k}.W"], params[f"layer{k}.b"]) for k in range(1, DEPTH + 1)]
-    return maps[0], jax.tree.map(lambda *parts: jnp.stack(parts), *maps[1:-1]), maps[-1]
-
-
-def trainer(activation):
-    def logits(params, x):
-        (w, b), hidden, last = params
-
-        def layer(z, affine):
-            return activation(z) @ affine[0].T + affine[1], None
-
-        return layer(jax.lax.scan(layer, x @ w.T + b, hidden)[0], last)[0]
-
-    def loss(params, rows):
-        log_p = jax.nn.log_softmax(logits(params, jnp.asarray(X)[rows]))
-        return -log_p[jnp.arange(BATCH), jnp.asarray(Y)[rows]].mean()
-
-    def step(params, rows):
-        return jax.tree.map(lambda p, g: p - RATE * g, params, jax.grad(loss)(params, rows)), None
-
-    @jax.jit
-    def accuracy(params, batches):
-        trained = jax.lax.scan(step, params, batches)[0]
-        return (logits(trained, X_TEST).argmax(axis=1) == Y_TEST).mean()
-
-    return accuracy
-
-
-def main():
-    print("| activation | start | test accuracy | `diagnose` |\n|---|---|---|---|")
-    for name in ("mish", "gelu", "tanh", "selu", "relu"):
-        accuracy = trainer(induced.activation(name))
-        for start, net in starts(name).items():
-            scores = []
-            for seed in range(SEEDS):
-                batches = np.random.default_rng(seed).integers(len(X), size=(STEPS, BATCH))
-                scores.append(accuracy(stacked(net.init(seed, X)), batches))
-            codes = [finding.code for finding in induced.diagnose(net, X, draws=200).findings]
-            spread = f"{np.median(scores):.2f} ({min(scores):.2f} to {max(scores):.2f})"
-            print(f"| {name} | {start} | {spread} | {', '.join(codes) or 'ok'} |", flush=True)
-
+PARTS = {"activations": _depth.activations, "starts": _depth.starts, "peers": _peers.compare}
 
 if __name__ == "__main__":
-    main()
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
