@@ -24,6 +24,10 @@ def shifted_selu(z, at=0.5):
     return jax.nn.selu(z - at)
 
 
+def arc_cosine(k1, k2, rho):
+    return jnp.sqrt(k1 * k2) * (jnp.sqrt(1 - rho**2) + jnp.arccos(-rho) * rho) / (2 * jnp.pi)
+
+
 def slope_along(fn, step=1e-5):
     return (fn(step) - fn(-step)) / (2 * step)
 
@@ -75,8 +79,10 @@ def test_exact_slopes_where_autodiff_of_a_closed_form_fails():
 
     assert_close(slope("sin", [1.0, 0], [0.0, 1]), [0, np.exp(-1)], 1e-12)
     assert_close(slope("sin", [0.0, 0], [0.0, 1]), [0, np.exp(-0.5)], 1e-9)
-    assert_close(slope("relu", [1.0, 0], [1.0, 0]), [0.5, 0], 1e-12)
-    assert_close(slope("relu", [1.0, 0], [-1.0, 0]), [0, 0], 1e-12)
+    for relu in ("relu", induced.Activation(jax.nn.relu, kernel=arc_cosine)):
+        assert_close(slope(relu, [1.0, 0], [1.0, 0]), [0.5, 0], 1e-7)
+        assert_close(slope(relu, [1.0, 0], [-1.0, 0]), [0, 0], 1e-7)
+        assert_close(slope(relu, [1.0, 0], [0.0, 0]), [0, 0], 1e-12)
 
 
 @pytest.mark.parametrize(

@@ -68,8 +68,10 @@ def closed_average(form: Form, slope_form: Form | None, pairs: Pairs) -> Array:
         (parameters, pairs), (moved, change) = primals, tangents
         k1, k2, rho = off_zero(pairs.k1), off_zero(pairs.k2), limit_of_rho(pairs)
         value, total = jax.jvp(lambda p: pure(*pairs[:2], rho, *p)[0], (parameters,), (moved,))
-        by_k1 = _slope(lambda k: pure(k, pairs.k2, rho, *parameters)[0], k1)
-        by_k2 = _slope(lambda k: pure(pairs.k1, k, rho, *parameters)[0], k2)
+        # The other variance is all but 0 if it is 0: autodiff of sqrt(k1 k2) would give NaN.
+        held1, held2 = (jnp.where(k == 0, rounding() ** 3, k) for k in pairs[:2])
+        by_k1 = _slope(lambda k: pure(k, held2, rho, *parameters)[0], k1)
+        by_k2 = _slope(lambda k: pure(held1, k, rho, *parameters)[0], k2)
         if slope_form:
             by_rho = pure(k1, k2, rho, *parameters)[1] * jnp.sqrt(k1) * jnp.sqrt(k2)
         else:
