@@ -87,8 +87,9 @@ def test_a_wide_network_nears_the_gaussian_process():
 
 @pytest.mark.parametrize(("likelihood", "outputs"), [("bernoulli", 1), ("categorical", 2)])
 def test_classes_on_a_module(likelihood, outputs):
-    """The logit of the second class is w x, with w ~ N(0, 2) for both likelihoods."""
-    module = eqx.nn.Linear(1, outputs, use_bias=False, key=jax.random.key(0))
+    """The logit of the second class is w x, with w ~ N(0, 2) either way. Dropout is off."""
+    linear = eqx.nn.Linear(1, outputs, use_bias=False, key=jax.random.key(0))
+    module = eqx.nn.Sequential([eqx.nn.Dropout(0.5), linear])
     net, x, labels = (
         induced.from_module(module, cw=2 / outputs),
         X[:, :1],

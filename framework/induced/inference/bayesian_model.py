@@ -36,7 +36,7 @@ class BayesianModel:
         chosen = {name: numpyro.sample(name, prior) for name, prior in self.hyperpriors.items()}
         # Weights are standard variables times their scale, which spares NUTS a funnel. With
         # no keys, a module's own dropout is off in NUTS and in the predictions alike.
-        with _hiding("prng_key"), handlers.reparam(config=_standardised):
+        with _Hiding("prng_key"), handlers.reparam(config=_standardised):
             f = with_variances(self.net, chosen).model(x)
         if self.data.likelihood == "gaussian":
             mean = f[:, 0] if self.data.y.ndim == 1 else f
@@ -51,7 +51,7 @@ class BayesianModel:
 
     def for_nuts(self, x: Any, y: Any) -> None:
         """Without the deterministic sites: every layer of every draw would be kept."""
-        with _hiding("deterministic"):
+        with _Hiding("deterministic"):
             self(x, y)
 
     def run(self, key: jax.Array, latent: Mapping[str, Any], x: Any) -> dict[str, Any]:
@@ -95,8 +95,16 @@ def _hyperprior(name: str, given: Any, net: Network, data: Data, noise: float | 
     return dist.LogNormal(math.log(centre), 1.0)
 
 
-def _hiding(kind: str) -> Any:
-    return handlers.block(hide_fn=lambda message: message["type"] == kind)
+class _Hiding(numpyro.primitives.Messenger):  # type: ignore[misc]
+    """Keeps one type of message from outer handlers. NumPyro's `block` lets keys through."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == self.kind:
+            msg["stop"] = True
 
 
 def _core(law: Any) -> Any:
