@@ -8,6 +8,7 @@ import pytest
 
 import induced
 import induced_plugins
+from induced.model.passes import ModelPass, current_pass
 from induced import Activation, Dense, Repeat, Serial, Tap
 from induced.registry.catalogue import read_offers
 
@@ -26,11 +27,9 @@ def test_the_example_plugin_conforms(example_plugin):
     assert subjects == {"activation snake", "architecture gated"}
 
 
-class SinglesOutALayer(induced.Layer):
-    """The sampler compares three iterations before it scans, and this one is not among them."""
-
+class DiffersInTheModel(induced.Layer):
     def __call__(self, name, s):
-        return 2 * s if name == "layer3" else s
+        return 2 * s if isinstance(current_pass(), ModelPass) else s
 
 
 class ForgetsTheSquare(induced.Layer):
@@ -67,7 +66,7 @@ def architecture(*middle):
         ("architectures", architecture(Dense(1, induced.Prior(1.0, 0.0))), "site names"),
         (
             "architectures",
-            architecture(Repeat(Serial(SinglesOutALayer(), Tap()), 4)),
+            architecture(Repeat(Serial(DiffersInTheModel(), Tap()), 4)),
             "sampler against",
         ),
         ("architectures", architecture(ForgetsTheSquare()), "kernel against draws"),

@@ -19,7 +19,7 @@ def is_array(value: Any) -> bool:
 def to_numpy(array: Any) -> Array:
     """Any library's array on the host. Floats of 16 bits become float32."""
     if hasattr(array, "detach"):
-        array = array.detach().cpu()
+        array = array.detach().cpu().to_dense()
         array = array.float() if array.is_floating_point() and array.element_size() < 4 else array
     values = np.asarray(array)
     is_narrow = "float" in values.dtype.name and values.dtype.itemsize < 4

@@ -120,11 +120,13 @@ class Flatness(NamedTuple):
 
 def flatness(before: Array, after: Array) -> Flatness | None:
     """From an activation's arguments and values, by slopes between their quantiles."""
+    if not (np.isfinite(before).all() and np.isfinite(after).all() and before.any()):
+        return None
     order = np.argsort(before)
     knots = order[np.linspace(0, len(order) - 1, min(_BINS + 1, len(order))).astype(int)]
     run, rise = np.diff(before[knots].astype(float)), np.diff(after[knots].astype(float))
-    if not np.isfinite(run + rise).all() or not before.any():
-        return None
+    if np.abs(before).max() < 0.5 and np.ptp(after) < 0.2 * np.abs(after).max():
+        return None  # a small signal on a large offset, where rounding would pass for flatness
     if after.min() == after.max() and (run.any() or not after.any()):
         return Flatness(1.0, 0.0, True)
     slopes = np.abs(rise[run > 0]) / run[run > 0]

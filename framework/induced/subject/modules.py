@@ -230,7 +230,7 @@ def _notes(
         yield f"Not judged: {listed(paths)}. {reason}."
     if outside := [path for path, row in parameters.items() if not row["judged"]]:
         yield f"Not judged: the {len(outside):,} parameters outside `only`."
-    if not inputs_differ(batch):
+    if not any(inputs_differ(batch)):
         yield ONE_ROW
     if not has_loss:
         yield NO_LOSS

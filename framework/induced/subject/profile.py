@@ -74,10 +74,8 @@ def table(
     rows: list[dict[str, Any]], columns: Mapping[str, Any], index: Any = None
 ) -> pd.DataFrame:
     data = {name: [row.get(name, blank) for row in rows] for name, blank in columns.items()}
-    typed = {
-        name: np.array(v) if isinstance(columns[name], int | float) else v
-        for name, v in data.items()
-    }
+    kinds = {name: type(blank) for name, blank in columns.items() if isinstance(blank, int | float)}
+    typed = {name: np.array(v, kinds[name]) if name in kinds else v for name, v in data.items()}
     return pd.DataFrame(typed, index)
 
 

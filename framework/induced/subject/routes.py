@@ -131,9 +131,13 @@ class Outline:
         finished = []
         for node in (node for node in nodes if node in maps_ahead):
 
-            def rank(end: Node) -> tuple[bool, int, int, int]:
+            def rank(end: Node) -> tuple[bool, int, bool, int, int]:
+                """Of two inputs, the one that has been through layers, or else the larger."""
                 is_branch = not self._is_source(chain_to[end][0])
-                return is_branch, maps_ahead[end], -end.size * (not is_branch), end.index
+                is_bare = (
+                    is_branch or len(list(itertools.islice(filter(is_layer, chain_to[end]), 2))) < 2
+                )
+                return is_branch, maps_ahead[end], is_bare, -end.size * (not is_branch), end.index
 
             direct, *others = sorted(before[node], key=rank) or [node]
             finished += [chain_to[end] for end in others]

@@ -10,7 +10,7 @@ from induced.subject import measures
 from induced.subject.graph import Node
 from induced.subject.paths import common_owner, is_inside, owner
 from induced.subject.recording import Recording
-from induced.subject.routes import Outline
+from induced.subject.routes import Outline, ancestors
 
 Row = dict[str, Any]
 
@@ -23,8 +23,9 @@ class SignalTable:
     """`rows`, and `routes` as positions among them."""
 
     def __init__(
-        self, recording: Recording, only: tuple[str, ...] | None, inputs_differ: bool
+        self, recording: Recording, only: tuple[str, ...] | None, inputs_differ: list[bool]
     ) -> None:
+        """`inputs_differ` says of each array of the batch whether its rows do."""
         self.recording, self.outline, self.only = recording, Outline(recording.graph), only
         self.rows: list[Row] = []
         self._position: dict[Node, int] = {}
@@ -125,8 +126,9 @@ class SignalTable:
             rows = self._nearest(argument)
             if argument not in leading or not rows or argument.statistic == "rooted":
                 continue
-            if found := measures.flatness(self.recording.arguments[argument], after):
-                row = rows[-1]
+            row, found = rows[-1], measures.flatness(self.recording.arguments[argument], after)
+            # One use of a layer may be constant while another is alive.
+            if found and not (found.is_constant and row["log_gradient"] > -math.inf):
                 row["flat"] = max(row.get("flat", 0.0), found.anywhere)
                 row["flat_at_both_ends"] = max(
                     row.get("flat_at_both_ends", 0.0), found.at_both_ends
@@ -171,13 +173,16 @@ class SignalTable:
             kinds.pop()
         return tuple(route[: len(kinds)])
 
-    def _note_losses(self, inputs_differ: bool) -> None:
+    def _note_losses(self, inputs_differ: list[bool]) -> None:
         lost = {at for at, row in enumerate(self.rows) if row.get("is_stuck")}
         on_routes = {at for route in self.routes for at in route}
         lost = {at for at in lost if at in on_routes or self.rows[at]["neurons"] >= _LEAST_NEURONS}
+        inputs = [node for node in self.recording.graph.nodes if node.kind == "input"]
+        feeding = ancestors([chain[0] for chain in self.outline.routes[:1]], lambda node: True)
+        differ = any(differs and node in feeding for node, differs in zip(inputs, inputs_differ))
         for number, route in enumerate(self.routes):
             # The readout may well be 0, and so may all that leads from a second input.
-            clear = 0.0 if inputs_differ and number == 0 else math.nan
+            clear = 0.0 if differ and number == 0 else math.nan
             variance = distance = clear
             for at in route[:-1]:
                 row = self.rows[at]

@@ -109,8 +109,11 @@ def measure(
     return Measured(signals, table.routes, rows, loss, first.graph)
 
 
-def inputs_differ(batch: Batch) -> bool:
-    return bool((batch.first != batch.first[:1]).any())
+def inputs_differ(batch: Batch) -> list[bool]:
+    return [
+        len(array.shape) > 0 and bool((array != array[:1]).any())
+        for array in map(to_numpy, batch.arrays)
+    ]
 
 
 def _tokens(batch: Batch) -> list[Any]:

@@ -50,7 +50,7 @@ def _chains(trial: Trial, route: tuple[int, ...]) -> Iterator[list[Any]]:
             and not trial.parameters[weights[0]].ties
         )
 
-    steps = (trial.signals[at] for at in route if trial.signals[at].kind != "pool")
+    steps = (trial.signals[at] for at in route if trial.signals[at].kind not in ("pool", "norm"))
     return (list(run) for is_fit, run in itertools.groupby(steps, fits) if is_fit)
 
 

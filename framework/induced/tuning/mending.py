@@ -10,12 +10,16 @@ _ROUNDS = 16
 
 def mend(trial: Trial, may_restart: bool) -> Trial:
     """`may_restart` allows weights of another kind than the model has."""
+    settled = trial
     for _ in range(_ROUNDS):
         better = _best(trial, _proposals(trial, may_restart))
         if better is trial:
             break
         trial = better
-    return trial
+        # Pushing a fault deeper is worth a change only if it is cleared in the end.
+        if [count for count, _ in trial.badness] < [count for count, _ in settled.badness]:
+            settled = trial
+    return settled
 
 
 def _best(trial: Trial, proposals: Iterator[Trial]) -> Trial:
@@ -44,8 +48,9 @@ def _proposals(trial: Trial, may_restart: bool) -> Iterator[Trial]:
         yield from values.mend_zero_factors(trial)
     if "dead" in codes:
         yield from values.mend_switched_off(trial)
-    if codes & SCALE_CODES:
+    if codes & {*SCALE_CODES, "saturated", "overconfident"}:
         yield from scaling.mend_outliers(trial)
+    if codes & SCALE_CODES:
         yield from scaling.mend_first_layer(trial)
         yield from scaling.mend_loops(trial)
     if "saturated" in codes:

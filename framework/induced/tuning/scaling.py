@@ -65,23 +65,29 @@ def input_tables(trial: Trial) -> list[str]:
 
 def mend_outliers(trial: Trial) -> Iterator[Trial]:
     """A few layers whose weights and signal both say that they alone are out of scale."""
-    maps = [s for s in trial.signals if s.kind == "map" and trial.having(s, "weight")]
+    scalers = {
+        s.Index: paths[0]
+        for s in trial.signals
+        if s.kind in ("map", "norm") and (paths := trial.having(s, "weight", "gain"))
+    }
     hidden = {at for route in trial.profile.routes for at in route[:-1]}
 
     def is_outlier(signal: Any) -> bool:
-        gain = trial.gain(trial.having(signal, "weight")[0])
+        gain = trial.gain(scalers[signal.Index])
         before = max((trial.signals[at].log_variance for at in signal.fed_by), default=0.0)
-        step, limit = signal.log_variance - before, math.log(_OUTLIER) / 2
-        may_be_small = signal.Index not in hidden or signal.feeds_norm
-        return (gain > _OUTLIER and not step < limit) or (
-            0 < gain < 1 / _OUTLIER and not may_be_small and not step > -limit
-        )
+        step, limit = signal.log_variance - before * (signal.kind == "map"), math.log(_OUTLIER) / 2
+        may_be_small = signal.Index not in hidden or (signal.feeds_norm and signal.kind == "map")
+        is_small = 0 < gain < 1 / _OUTLIER and not may_be_small and not step > -limit
+        return is_small or (gain > _OUTLIER and not step < limit)
 
-    outliers = {trial.having(s, "weight")[0] for s in maps if is_outlier(s)}
-    others = {trial.having(s, "weight")[0] for s in maps} - outliers
+    def is_alike(a: str, b: str) -> bool:
+        return pattern(a) == pattern(b) and trial.parameters[a].role == trial.parameters[b].role
+
+    outliers = {path for at, path in scalers.items() if is_outlier(trial.signals[at])}
+    others = set(scalers.values()) - outliers
     remedies = []
     for path in sorted(outliers) if len(outliers) <= len(others) else ():
-        alike = [trial.gain(p) for p in others if pattern(p) == pattern(path) and trial.gain(p)]
+        alike = [trial.gain(p) for p in others if is_alike(p, path) and trial.gain(p)]
         factor = math.sqrt((statistics.median(alike) if alike else 1.0) / trial.gain(path))
         remedies.append(
             Remedy(path, "scale", factor, "it was far out of scale with the other layers")

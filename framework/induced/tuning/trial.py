@@ -43,7 +43,8 @@ class Trial:
 
     def after(self, remedies: Iterable[Remedy]) -> "Trial":
         """With those of these that may be applied."""
-        allowed = [remedy for remedy in remedies if self.may_change(remedy.path)]
+        # A layer with several outputs proposes the same remedy for each.
+        allowed = [remedy for remedy in dict.fromkeys(remedies) if self.may_change(remedy.path)]
         if not allowed:
             return self
         subject = replace(self.subject, remedies=combined([*self.subject.remedies, *allowed]))

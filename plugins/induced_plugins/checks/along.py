@@ -104,9 +104,10 @@ class Along:
     @property
     def _excused(self) -> Any:
         """Behind a normalisation, a large gradient makes the weights grow at the first step, which
-        shrinks it again. So its growth there counts half."""
+        shrinks it again. Plain networks with batch norm train to about 45 layers, where the growth
+        is 10^7.5 (Yang and others, 2019), so it counts for as much as 10^3 does elsewhere."""
         steps = np.nan_to_num(self._chaos_steps, posinf=0)
-        return np.where(self["after_norm"], np.maximum(steps, 0) / 2, 0)
+        return np.where(self["after_norm"], np.maximum(steps, 0) * (1 - 3 / 7.5), 0)
 
 
 def routes(profile: Profile) -> Iterator[Along]:

@@ -142,14 +142,20 @@ def no_gradient(profile: Profile) -> Iterator[Finding]:
 
 @check(unless=[_has_no_values, has_broken_values])
 def symmetric(profile: Profile) -> Iterator[Finding]:
-    columns = profile.columns
+    columns, table = profile.columns, profile.parameters
+    shares = columns["copies"].copy()
+    # Constant weights may lose the signal altogether, and with it the gradient that would tell.
+    for at in np.flatnonzero(columns["kind"] == "map") if (columns["dead"] == 1).any() else ():
+        weight = table.loc[columns["weights"][at][0]]
+        if weight["std"] == 0 != weight["mean"]:
+            shares[at] = 1 - 1 / columns["neurons"][at]
     found = [
         at
-        for at in np.flatnonzero((columns["copies"] >= COPIES) & columns["is_judged"])
-        if profile.parameters.at[columns["weights"][at][0], "trainable"]
+        for at in np.flatnonzero((shares >= COPIES) & columns["is_judged"])
+        if table.at[columns["weights"][at][0], "trainable"]
     ]
     if found:
-        share, neurons = columns["copies"][found[0]], columns["neurons"][found[0]]
+        share, neurons = shares[found[0]], columns["neurons"][found[0]]
         message = (
             f"Of the {neurons:,} neurons of {columns['path'][found[0]]}, "
             f"{round(share * neurons):,} are copies of another and get the same gradient, so "

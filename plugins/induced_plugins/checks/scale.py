@@ -35,6 +35,8 @@ def _onset(gains: Any, limit: float) -> int:
 
 def _finding(route: Along, i: int, code: str, message: str, log_value: float, fix: str) -> Finding:
     at, columns = route.positions[i], route.profile.columns
+    if columns["kind"][at] == "sequence":
+        at += 1  # the loop that it enters
     if code == "exploding":
         # A sum blows up through one of its terms.
         while columns["kind"][at] == "sum" and columns["fed_by"][at]:
@@ -100,7 +102,7 @@ def _blow_ups_in_branches(profile: Profile) -> Iterator[Finding]:
     gains = columns["log_variance"] - np.fmax(usual, entering)
     gains[~(columns["is_judged"] & columns["is_finite"]).astype(bool)] = 0
     gains[[at for route in profile.routes for at in route]] = 0
-    gains[(columns["kind"] == "module") | (columns["kind"] == "gain")] = 0
+    gains[~np.isin(columns["kind"], ("map", "lookup", "norm", "recurrent"))] = 0
     if len(beyond := np.flatnonzero(gains > np.log(profile.HEALTHY_GAIN))):
         at = beyond[0]
         message = f"Inside a branch, the signal's variance is multiplied by {number(gains[at])}."

@@ -42,7 +42,7 @@ def opened(func: Any) -> Any:
 def readable(tensor: torch.Tensor) -> torch.Tensor:
     """What a recording takes: dense, without autograd, and in floats of at least 32 bits."""
     tensor = tensor.detach()
-    tensor = tensor.to_dense() if tensor.is_sparse else tensor
+    tensor = tensor.to_dense()
     tensor = (
         torch.view_as_real(tensor.resolve_conj()).flatten(-2) if tensor.is_complex() else tensor
     )
@@ -224,7 +224,7 @@ class Observer(TorchFunctionMode):
         query, key = given["query"].detach(), given["key"].detach()
         shape = (*query.shape[:-1], key.shape[-2])
         node = self.graph.operation(
-            "softmax", [self.graph.operation("contract", nodes[:2], shape)], shape
+            "softmax", [self.graph.operation("contract", nodes[:2], shape), *nodes[3:]], shape
         )
         places = torch.linspace(
             0, shape[-2] - 1, min(shape[-2], _QUERIES), device=query.device
