@@ -69,6 +69,16 @@ class Experts(nn.Module):
         return x + weight[:, None] * result
 
 
+class Gate(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.map = nn.Linear(64, 64, bias=False)
+        nn.init.normal_(self.map.weight, std=1e-9)
+
+    def forward(self, x):
+        return x * self.map(x).sigmoid()
+
+
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()
@@ -107,6 +117,7 @@ HEALTHY = {
     ).eval(),
     "experts that are skipped": lambda: around(Experts(dense=False)),
     "experts that are masked": lambda: around(Experts(dense=True)),
+    "a gate that is all but constant": lambda: around(Gate()),
     "a cell in a loop": lambda: around(Recurrent()),
     "probabilities": lambda: nn.Sequential(he(mlp(3)), nn.Softmax(-1)),
 }
@@ -118,6 +129,15 @@ def test_what_only_looks_like_a_fault(name):
     found = induced.diagnose(HEALTHY[name](), X[:rows], Y[:rows])
     assert not found.findings
     assert ("experts" in name) == any("This batch gives them no gradient" in n for n in found.notes)
+
+
+def test_a_decoder_that_reads_one_start_token():
+    model, x, _ = STOCK["T5"]()
+    assert induced.diagnose(model, x | {"decoder_input_ids": torch.zeros(8, 1).long()}).ok
+
+
+def test_a_model_with_no_layers_is_unseen():
+    assert [finding.code for finding in induced.diagnose(nn.ReLU(), X).findings] == ["unseen"]
 
 
 def test_pooling_a_large_image_is_no_fading():

@@ -11,8 +11,10 @@ from induced_plugins.checks.common import at_signal, check, number
 
 UNSEEN_SHARE = 0.5
 EFFECTIVE_DRAWS = 20
-# Half way, on a log scale, from inputs that keep their distance to those that `ordered` reports.
-SLOW_SQUEEZE = scale.SQUEEZE**0.5
+# The step that a network can take shrinks with its depth, and what a step does to tell inputs
+# apart shrinks with their angle. So the steps that training needs grow as depth over angle, and
+# the limit is the factor that `ordered` allows.
+SLOWNESS = 1 / scale.SQUEEZE
 SLOW_DEPTH = 12  # fewer layers in a row learn their way out in a few steps
 MEMORY = 1e-4  # as for gradients through the depth
 
@@ -48,13 +50,14 @@ def slow(profile: Profile) -> Iterator[Finding]:
     for route in routes(profile):
         # Not the distance, which also holds the difference of the inputs' norms.
         squeeze, kinds = route.squeeze("log_angle"), route["kind"]
-        is_deep = (kinds == "map").sum() >= SLOW_DEPTH and "sum" not in kinds
-        if is_deep and squeeze[-1] < np.log(SLOW_SQUEEZE):
+        depth = (kinds == "map").sum()
+        limit = np.log(max(depth, 1) / SLOWNESS)
+        if depth >= SLOW_DEPTH and "sum" not in kinds and squeeze[-1] < limit:
             message = (
-                "It will train, but slowly: different inputs end nearly parallel. Through the "
-                f"layers, 1 less their correlation is multiplied by {number(squeeze[-1])}."
+                "It will train, but slowly: different inputs end nearly parallel. Through "
+                f"{depth} layers, 1 less their correlation is multiplied by {number(squeeze[-1])}."
             )
-            at = route.positions[(squeeze < np.log(SLOW_SQUEEZE)).argmax()]
+            at = route.positions[(squeeze < limit).argmax()]
             yield at_signal(profile, at, "slow", message, np.exp(squeeze[-1]), fix)
             return
     memory = profile.columns["log_memory"]
