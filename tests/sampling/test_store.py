@@ -15,8 +15,10 @@ import xarray as xr
 import zarr
 
 import induced
+from helpers import ROOT
 from induced import InducedError
 from induced.files.zarr_run import only_writer
+from induced.sampling.sampler import Request, Sampler
 
 OPTIONS = {"depth": 3, "width": 64, "cb": 0.1}
 NET = induced.network("mlp", **OPTIONS)
@@ -116,7 +118,7 @@ def test_another_run_is_refused_and_the_store_untouched(tmp_path, x, monkeypatch
             induced.sample(**{"net": net, "x": x, "draws": 20, "store": path} | change)
     with only_writer(path), pytest.raises(InducedError, match="Another process"):
         induced.save(induced.sample(NET, x, draws=1), path)
-    monkeypatch.setattr("induced.sampling.tree.STREAM", 99)
+    monkeypatch.setattr("induced.sampling.store.stream_of", lambda _: 99)
     with pytest.raises(InducedError, match="stream"):
         induced.sample(net, x, draws=20, store=path)
     assert contents(path) == before
@@ -183,3 +185,34 @@ def test_a_lazy_run_never_reads_from_a_folder_that_is_not_its_own(tmp_path, x, m
     with pytest.raises(InducedError, match="or replaced"):
         third.load()
     xr.testing.assert_identical(induced.load(tmp_path / "moved.zarr"), expected)
+
+
+def stream(run):
+    return json.loads(run.attrs["recipe"])["stream"]
+
+
+def test_the_stored_sample_resumes_with_the_released_numbers(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/files/format_1.zip", tmp_path)
+    old = induced.load(tmp_path / "store.zarr").load()
+    x, y = old["constant_data"]["x"].to_pandas(), old["observed_data"]["y"].to_numpy()
+    net = induced.network("mlp", depth=2, width=2, cb=0.1)
+    run = induced.sample(net, x, 5, 2, keep=["layers"], y=y, store=tmp_path / "store.zarr")
+    f = run["prior_predictive"]["f"].to_numpy()
+    assert stream(run) == 1
+    np.testing.assert_array_equal(f[:, :3], old["prior_predictive"]["f"])
+    released = [[-1.1736623, -1.1025903], [-1.7062049, -0.8207612]]
+    np.testing.assert_allclose(f[:, 4, :, 0], released, rtol=1e-5)
+
+
+def test_a_store_of_many_rows_keeps_to_its_stream(tmp_path, monkeypatch):
+    x = np.random.default_rng(0).normal(size=(16, 64))
+    net = induced.network("mlp", depth=3, width=128)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("induced.sampling.store.STREAM", 1)
+        induced.sample(net, x, draws=3, store=tmp_path / "run.zarr")
+    resumed = induced.sample(net, x, draws=9, store=tmp_path / "run.zarr")
+    new = induced.sample(net, x, draws=9)
+    assert (stream(resumed), stream(new)) == (1, 2)
+    expected = Sampler(net.root, x, 0, Request(stream=1)).draw(0, 0, 9)["output", "f"]
+    np.testing.assert_array_equal(resumed["prior_predictive"]["f"][0], expected)
+    assert 0 < np.abs(new["prior_predictive"]["f"][0] - expected).max() < 1e-4

@@ -22,6 +22,8 @@ from induced.sampling.random import RandomNumbers, Stream
 from induced.sampling.records import Recorder
 from induced.sampling.scan import draw_repeat
 
+_NEWEST = collapse.Factoring()
+
 
 class DrawPass(Pass):
     """`watch` reduces the signal at each tap. `probe(index, s)` may replace it."""
@@ -32,12 +34,14 @@ class DrawPass(Pass):
         dtype: Any,
         *,
         may_collapse: bool,
+        factoring: collapse.Factoring = _NEWEST,
         keep: frozenset[str] = frozenset(),
         watch: Callable[[jax.Array], Any] | None = None,
         probe: Callable[[jax.Array, jax.Array], jax.Array] | None = None,
     ) -> None:
         super().__init__()
         self.dtype, self.may_collapse, self.probe = dtype, may_collapse, probe
+        self.factoring = factoring
         self.stream, self.recorder, self.tally = Stream(source), Recorder(keep, watch), Tally()
         self.taps = jnp.zeros((), np.int32)  # like self.layer - 1, but right inside a scan
         self.last_tap_size: int | None = None  # until something is drawn
@@ -101,7 +105,7 @@ class DrawPass(Pass):
             self.claim(f"{name}.W")
             self.claim(f"{name}.b")
             noise = self._next_source((rows, width)).normal((rows, width), self.dtype)
-            z = collapse.affine(s, prior.weight_variance(fan_in), prior.cb, noise)
+            z = collapse.affine(s, prior.weight_variance(fan_in), prior.cb, noise, self.factoring)
         else:
             z = super().affine(prior, name, s, width)
         self._last_affine = z, prior, s

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-# Raise this whenever the numbers that a seed gives change: stores refuse to mix streams.
-STREAM = 1
+# Raise this whenever the numbers that a seed gives change: a store keeps to the one it began on.
+STREAM = 2
+STREAMS = range(1, STREAM + 1)  # those that can still be drawn
 
 Words = tuple[jax.Array, jax.Array]
 _U = np.uint32

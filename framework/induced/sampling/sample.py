@@ -1,5 +1,6 @@
 """`induced.sample`."""
 
+import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,12 @@ def sample(
     y = None if y is None else paired(inputs, to_numpy(y) if hasattr(y, "detach") else y)
     draws = whole_number("draws", draws, most=limits.DRAWS)
     chains = whole_number("chains", chains, most=limits.CHAINS)
-    sampler = Sampler(net.root, inputs.values, checked_seed(seed), _request(method, keep, dtype))
+    request = _request(method, keep, dtype)
+    if store is not None:
+        from induced.sampling.store import sample_into, stream_of  # zarr is slow to import
+
+        request = dataclasses.replace(request, stream=stream_of(store))
+    sampler = Sampler(net.root, inputs.values, checked_seed(seed), request)
     recipe = make_recipe(net, sampler, draws, chains)
     shapes = sampler.plan.shapes
     no_draws = {key: np.empty((chains, 0, *s.shape), s.dtype) for key, s in shapes.items()}
@@ -62,8 +68,6 @@ def sample(
     if store is None:
         run = build_tree(collect(sampler, draws, chains, workers, progress), inputs, y, recipe)
     else:
-        from induced.sampling.store import sample_into  # zarr is slow to import
-
         run = sample_into(store, sampler, empty, workers, progress)
     for problem in (
         *too_small(net.root, inputs.values, recipe["dtype"]),

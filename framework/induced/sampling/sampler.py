@@ -19,18 +19,14 @@ from induced.model.layers import Layer
 from induced.model.node import foreign_classes
 from induced.model.path import ROOT
 from induced.model.precision import in_dtype
+from induced.sampling.collapse import Factoring
 from induced.sampling.cost import Tally
 from induced.sampling.draw import DrawPass
 from induced.sampling.float_range import range_flags
 from induced.sampling.host import host_draws, host_plan
-from induced.sampling.random import Blank, RandomNumbers, draw_keys, seed_words
+from induced.sampling.policy import LIVE_ARRAYS, local_policy
+from induced.sampling.random import STREAM, Blank, RandomNumbers, draw_keys, seed_words
 from induced.sampling.records import Record, in_tap_order
-
-_BATCH_COST = 1e7  # nanoseconds: long enough to hide the call from Python
-_GROUP_ENTRIES = 2**15  # a group's largest array then stays in a core's cache
-_LEAST_GROUP = 8  # below this, vectorising over draws costs more in copies than it saves
-_MOST_IN_BATCH = 1024
-_LIVE_ARRAYS = 5  # arrays of the largest size that one draw holds at once
 
 Key = tuple[str, str]  # (kind, name)
 Draws = dict[Key, Array]  # each with the draws along its first axis
@@ -49,6 +45,7 @@ class Request:
     keep: frozenset[str] = frozenset()
     watch: Callable[[jax.Array], dict[str, jax.Array]] | None = None
     finish: Callable[[jax.Array, jax.Array | None], dict[str, jax.Array]] | None = None
+    stream: int = STREAM
 
 
 class _Output(NamedTuple):
@@ -57,12 +54,12 @@ class _Output(NamedTuple):
 
 
 class Plan(NamedTuple):
-    batch: int  # draws in one call
-    group: int  # draws side by side within it
     tally: Tally
     taps: tuple[str, ...]
     shapes: dict[Key, jax.ShapeDtypeStruct]  # of one draw
     computation: str  # a digest, where a layer of the user's own may read what changes
+    batch: int = 1  # draws in one call
+    group: int = 1  # draws side by side within it
 
 
 class Sampler:
@@ -73,7 +70,12 @@ class Sampler:
         self.seed, self.request = seed, request
         self._leaves, self._structure = jax.tree.flatten((self.root, self.x))
         self._placed: dict[Any, Any] = {}
-        self.plan = plan_of(self.root, self.x, request)
+        self.policy, self.plan = local_policy(), plan_of(self.root, self.x, request)
+        if not isinstance(self.root, HostLayer):
+            entry = np.dtype(request.dtype).itemsize
+            batch, group = self.policy.sizes(self.plan.tally, self.draw_bytes, entry)
+            self.plan = self.plan._replace(batch=batch, group=group)
+        self._factoring = Factoring(request.stream, self.policy.factors_together)
         limits.require_memory(
             "One draw of this network on this x",
             self.working_memory,
@@ -84,7 +86,7 @@ class Sampler:
     @property
     def working_memory(self) -> int:
         entry = np.dtype(self.request.dtype).itemsize
-        live = _LIVE_ARRAYS * self.plan.group * self.plan.tally.largest * entry
+        live = LIVE_ARRAYS * self.plan.group * self.plan.tally.largest * entry
         return live + self.plan.batch * self.draw_bytes
 
     @property
@@ -94,19 +96,22 @@ class Sampler:
     def draw(self, chain: int, start: int, stop: int, device: Any = None) -> Draws:
         if isinstance(self.root, HostLayer):
             return host_draws(self.root, self.x, self.seed, self.request, chain, range(start, stop))
-        batch = self.plan.batch
+        batch, group = self.plan.batch, self.plan.group
         aligned = start - start % batch
         with jax.enable_x64(self.request.dtype == "float64"):
             if device not in self._placed:
                 self._placed[device] = jax.device_put((self._leaves, seed_words(self.seed)), device)
             compiled = _compiled(
-                self._structure, self.request, batch, self.plan.group, self.plan.computation
+                self._structure, self.request, self._factoring, batch, group, self.plan.computation
             )
-            parts = []
+            parts: list[list[Any]] = []
             for first in range(aligned, stop, batch):
                 place = np.array([chain, first, 0], np.int32)
                 leaves, structure = jax.tree.flatten(compiled(*self._placed[device], place))
-                parts.append([np.asarray(leaf) for leaf in leaves])
+                # An accelerator draws this batch while the one before it is copied to the host.
+                for leaf in leaves:
+                    leaf.copy_to_host_async()
+                parts[-1:] = [*jax.device_get(parts[-1:]), leaves]
         joined = [np.concatenate(part)[start - aligned : stop - aligned] for part in zip(*parts)]
         return _by_site(jax.tree.unflatten(structure, joined), lambda values, i: values[:, i])
 
@@ -115,23 +120,28 @@ def plan_of(root: Layer, x: Array, request: Request) -> Plan:
     """What a draw gives and takes, found by tracing alone."""
     if isinstance(root, HostLayer):
         tally, drawn = host_plan(root, x, request)
-        return Plan(1, 1, tally, (), drawn, "")
+        return Plan(tally, (), drawn, "")
     leaves, structure = jax.tree.flatten(in_dtype(root, x, request.dtype))
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
     with jax.enable_x64(request.dtype == "float64"):
         if foreign_classes(root):
-            return _plan(structure, shapes, request, with_digest=True)
-        return _cached_plan(structure, shapes, request)
+            return _trace(structure, shapes, request, with_digest=True)
+        return _cached_trace(structure, shapes, request)
 
 
 def _one_draw(
-    root: Layer, x: jax.Array, source: RandomNumbers, request: Request
+    root: Layer, x: jax.Array, source: RandomNumbers, request: Request, how: Factoring
 ) -> tuple[_Output, Tally]:
     def watch(z: jax.Array) -> dict[str, jax.Array]:
         return range_flags(z) | (request.watch(z) if request.watch else {})
 
     run = DrawPass(
-        source, request.dtype, may_collapse=request.may_collapse, keep=request.keep, watch=watch
+        source,
+        request.dtype,
+        may_collapse=request.may_collapse,
+        factoring=how,
+        keep=request.keep,
+        watch=watch,
     )
     f = run.run(root, str(ROOT), x)
     records = run.recorder.records
@@ -171,24 +181,21 @@ def _by_site(output: _Output, pick: Callable[[Any, int], Any]) -> dict[Key, Any]
     return output.plain | {key: values for _, key, values in sites}
 
 
-def _plan(
+def _trace(
     structure: Any, shapes: tuple[Any, ...], request: Request, with_digest: bool = False
 ) -> Plan:
+    """The plan for one draw at a time."""
     tally = Tally()
 
     def trace(leaves: list[jax.Array], source: RandomNumbers) -> _Output:
         nonlocal tally
         root, x = jax.tree.unflatten(structure, leaves)
-        output, tally = _one_draw(root, x, source, request)
+        output, tally = _one_draw(root, x, source, request, Factoring(request.stream))
         return output
 
     source = Blank(np.zeros(2, np.uint32), np.int32(0))  # type: ignore[arg-type]
     traced, output = jax.make_jaxpr(trace, return_shape=True)(list(shapes), source)
-    batch = _power_of_two(_BATCH_COST / (tally.cost + 1))
-    group = min(batch, _power_of_two(_GROUP_ENTRIES / tally.largest))
     return Plan(
-        batch=batch,
-        group=group if group >= _LEAST_GROUP else 1,
         tally=tally,
         taps=output.records[-1].sites,
         shapes=_by_site(output, lambda s, _: jax.ShapeDtypeStruct(s.shape[1:], s.dtype)),
@@ -196,16 +203,12 @@ def _plan(
     )
 
 
-_cached_plan = functools.lru_cache(maxsize=128)(_plan)
-
-
-def _power_of_two(at_most: float) -> int:
-    return 1 << int(np.log2(np.clip(at_most, 1, _MOST_IN_BATCH)))
+_cached_trace = functools.lru_cache(maxsize=128)(_trace)
 
 
 @functools.lru_cache(maxsize=128)
 def _compiled(
-    structure: Any, request: Request, batch: int, group: int, computation: str
+    structure: Any, request: Request, how: Factoring, batch: int, group: int, computation: str
 ) -> Callable[..., _Output]:
     """`computation` only keys the cache."""
 
@@ -213,7 +216,7 @@ def _compiled(
         root, x = jax.tree.unflatten(structure, leaves)
         chain, first, first_site = place
         output: _Output = jax.lax.map(
-            lambda key: _one_draw(root, x, RandomNumbers(key, first_site), request)[0],
+            lambda key: _one_draw(root, x, RandomNumbers(key, first_site), request, how)[0],
             draw_keys(seed, chain, first + jnp.arange(batch, dtype=np.int32)),
             batch_size=group if group > 1 else None,
         )

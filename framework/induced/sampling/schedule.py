@@ -10,14 +10,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
-from induced.core import limits
 from induced.core.arrays import Array
-from induced.core.threads import cores, one_blas_thread
+from induced.core.progress import progress_bar
+from induced.core.threads import one_blas_thread
 from induced.sampling.sampler import Draws, Sampler
-
-_CHUNK_BYTES = 2**22
 
 
 class Chunk(NamedTuple):
@@ -71,16 +68,15 @@ def draw_chunks(
     Chunks grow until they take about `chunk_seconds`; their size never changes the numbers.
     """
     batch = sampler.plan.batch
-    most = max(1, _CHUNK_BYTES // (sampler.draw_bytes * batch))
+    most = max(1, sampler.policy.chunk_bytes // (sampler.draw_bytes * batch))
     waiting = deque((chain, start) for chain, start in enumerate(done) if start < draws)
     left = sum(draws - start for _, start in waiting)
     total = draws * len(done)
-    hidden = None if progress is None else not progress
     running: deque[tuple[Chunk, Any]] = deque()
     batches = 1
     with (
         workers as pool,
-        tqdm(total=total, initial=total - left, unit="draw", disable=hidden) as bar,
+        progress_bar(progress, total=total, initial=total - left, unit="draw") as bar,
     ):
         while waiting or running:
             slots = pool.slots()
@@ -103,12 +99,9 @@ def draw_chunks(
 
 @contextmanager
 def local_workers(sampler: Sampler) -> Iterator[Workers]:
-    """A thread for each core, taking turns over all of this process's JAX devices."""
+    """Threads that take turns over all of this process's JAX devices."""
     devices = jax.local_devices()
-    on_cpu = devices[0].platform == "cpu"
-    wanted = max(len(devices), cores()) if on_cpu else 2 * len(devices)
-    room = limits.memory(on_device=True) * (1 if on_cpu else len(devices))
-    threads = max(1, min(wanted, room // (4 * sampler.working_memory)))
+    threads = sampler.policy.threads(len(devices), sampler.working_memory)
     turns = itertools.cycle(devices)
     with one_blas_thread(), ExitStack() as stack:
         pool = ThreadPoolExecutor(threads)

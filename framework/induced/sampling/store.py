@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from induced.files.output import output_path, replacing
 from induced.files.recipe import RECIPE, read_recipe
 from induced.files.runs import load_zarr
 from induced.files.zarr_folder import reading
+from induced.sampling.random import STREAM, STREAMS
 from induced.sampling.sampler import Draws, Key, Sampler
 from induced.sampling.schedule import Workers, draw_chunks
 from induced.sampling.tree import GROUPS, variable_name
@@ -26,6 +27,16 @@ _BUFFER_BYTES = 2**24
 _FLUSH_SECONDS = 0.75
 _SAME = ("stream", "architecture", "options", "seed", "method", "dtype", "keep", "chains")
 _WAY_OUT = "Repeat the call that made it, or choose another path."
+
+
+def stream_of(store: str | Path) -> int:
+    """The stream that a store was begun on, if that can be drawn, else the newest."""
+    path = output_path(store, (".zarr",))
+    # Whatever is wrong with the store is reported by `sample_into`, which holds its lock.
+    with suppress(InducedError), reading(path):
+        if (stream := read_recipe(zarr_run.read_attrs(path), path).get("stream")) in STREAMS:
+            return int(stream)
+    return STREAM
 
 
 def sample_into(

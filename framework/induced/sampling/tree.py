@@ -14,7 +14,6 @@ from induced.files.recipe import FORMAT, RECIPE, require_run
 from induced.model.inputs import Inputs, as_numbers
 from induced.model.network import Network
 from induced.registry.loading import catalogue
-from induced.sampling.random import STREAM
 from induced.sampling.sampler import Draws, Key, Sampler
 
 GROUPS = {
@@ -97,7 +96,7 @@ def make_recipe(net: Network, sampler: Sampler, draws: int, chains: int) -> dict
         "method": "auto" if request.may_collapse else "weights",
         "dtype": request.dtype,
         "keep": sorted(request.keep),
-        "stream": STREAM,
+        "stream": request.stream,
         "draws": draws,
         "chains": chains,
     }
