@@ -133,9 +133,8 @@ def deep_relu():
             seed,
         )
         scores.append((model(data.x_test).argmax(1) == data.y_test).float().mean().item())
-    print(
-        f"\nA ReLU MLP of 50 layers from tune: {np.median(scores):.2f} ({min(scores):.2f} to {max(scores):.2f})"
-    )
+    spread = f"{np.median(scores):.2f} ({min(scores):.2f} to {max(scores):.2f})"
+    print(f"\nA ReLU MLP of 50 layers from tune: {spread}")
 
 
 def compare():

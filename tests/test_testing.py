@@ -8,8 +8,8 @@ import pytest
 
 import induced
 import induced_plugins
-from induced.model.passes import ModelPass, current_pass
 from induced import Activation, Dense, Repeat, Serial, Tap
+from induced.model.passes import ModelPass, current_pass
 from induced.registry.catalogue import read_offers
 
 SHIPPED = [

@@ -204,7 +204,11 @@ def test_only_judges_a_new_head():
     assert not induced.diagnose(model, X, y).ok
     assert induced.diagnose(model, X, y, only=["2"]).ok
     nn.init.normal_(model[2].weight)
-    assert codes(induced.diagnose(model, X, y, only="2")) == {"overconfident"}
+    (finding,) = induced.diagnose(model, X, y, only="2").findings
+    assert (finding.code, finding.fix) == (
+        "overconfident",
+        "model = induced.tune(model, x, y=y, only='2')",
+    )
     tuned = induced.tune(model, X, y, only="2")
     assert [
         name for name, p in tuned.state_dict().items() if not p.equal(model.state_dict()[name])

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ class NetworkAdvice(Advice):
     options: dict[str, Any]
     is_tunable: bool
 
-    variable = "net"
+    variable: str = field(default="net", kw_only=True)
 
     def tune(self) -> str:
         return super().tune() if self.is_tunable else "# change the scale of that layer's prior"
@@ -49,13 +49,11 @@ class NetworkAdvice(Advice):
 
     def restart(self) -> str:
         if self.is_tunable:
-            return 'net = induced.tune(net, x, prior="auto")'
+            return f'net = induced.tune(net, {self.arguments}, prior="auto")'
         return "# use fewer layers, or add skip connections"
 
     def soften(self) -> str:
-        if self.is_tunable:
-            return "net = induced.calibrate(net, x, y, likelihood)"
-        return "# in your model, lower the last layer's weight scale"
+        return self.tune() if self.is_tunable else "# lower the last layer's weight scale"
 
     def expose(self) -> str:
         return "# name each layer's output: numpyro.deterministic('z1', z)"
@@ -104,9 +102,10 @@ class NetworkSubject:
             and not self.net.root.takes_integers
         ):
             profile.signals.loc[0, "log_memory"] = log_memory(drawn.root, x, drawn.seed)
-        return replace(
-            profile, loss=_loss(drawn.f, _targets(inputs, rows, examination), examination)
-        )
+        loss = _loss(drawn.f, _targets(inputs, rows, examination), examination)
+        # A network is tuned as a whole.
+        arguments = replace(examination, only=None).arguments
+        return replace(profile, loss=loss, advice=replace(self.advice, arguments=arguments))
 
     @functools.cached_property
     def _measured(self) -> dict[int, Measurements]:

@@ -46,9 +46,7 @@ def _in_python(diagnosis: Diagnosis) -> str:
         "draws": None if diagnosis.method == "values" else profile.draws,
         "seed": asked.seed,
         "rows": asked.rows if profile.has_values else profile.rows,
-        "likelihood": asked.likelihood,
-        "only": asked.only,
     }
     listed = "".join(f", {name}={value!r}" for name, value in options.items() if value is not None)
-    targets = "" if asked.y is None else ", y=y"
-    return f"induced.diagnose({profile.advice.variable}, x{targets}{listed}).to_html('report.html')"
+    call = f"induced.diagnose({profile.advice.variable}, {asked.arguments}{listed})"
+    return f"{call}.to_html('report.html')"

@@ -12,7 +12,7 @@ from induced.subject.finding import Finding
 from induced.subject.profile import Profile
 
 _TICKS = 10
-_LABEL_LENGTH = 26
+_LABEL_LENGTH = 24
 _PANELS = (
     ("Signal", "log_variance", "variance", "The mean square of each layer's output."),
     (
@@ -96,4 +96,10 @@ def _panel(
 
 
 def _shortened(path: str) -> str:
-    return path if len(path) <= _LABEL_LENGTH else f"…{path[1 - _LABEL_LENGTH :]}"
+    if len(path) <= _LABEL_LENGTH:
+        return path
+    # The number of its block says more than what comes before it.
+    parts = path.split(".")
+    start = next((i for i, part in enumerate(parts) if part[-1:].isdigit()), len(parts) - 1)
+    rest = "…" * bool(start) + ".".join(parts[start:])
+    return rest if len(rest) <= _LABEL_LENGTH else f"{rest[: _LABEL_LENGTH - 1]}…"

@@ -38,7 +38,7 @@ def plot(title: str, caption: str, draw: Callable[[Axes], None], tall: bool = Fa
     """A `tall` one has room below it for paths."""
     with matplotlib.rc_context(_STYLE), np.errstate(all="ignore"):
         figure = Figure(figsize=(4.4, 4.4 if tall else 3.4))
-        axes = figure.add_axes((0.21, 0.3, 0.77, 0.61) if tall else (0.17, 0.14, 0.8, 0.68))
+        axes = figure.add_axes((0.21, 0.32, 0.77, 0.59) if tall else (0.17, 0.14, 0.8, 0.68))
         draw(axes)
         if axes.get_legend_handles_labels()[0]:
             axes.legend(loc="lower left", bbox_to_anchor=(-0.17, 1.02), ncols=2, columnspacing=1)

@@ -22,7 +22,7 @@ def to_numpy(array: Any) -> Array:
         array = array.detach().cpu().to_dense()
         array = array.float() if array.is_floating_point() and array.element_size() < 4 else array
     values = np.asarray(array)
-    is_narrow = "float" in values.dtype.name and values.dtype.itemsize < 4
+    is_narrow = values.dtype.itemsize < 4 and "float" in values.dtype.name
     return values.astype(np.float32) if is_narrow else values
 
 

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,8 @@ class ModuleSubject:
             except ModelRaised as error:
                 errors.append(error)
             else:
-                return self._profile(draws, batch, notes), draws[0]
+                advice = replace(self.advice, arguments=examination.arguments)
+                return self._profile(draws, batch, notes, advice), draws[0]
         raise errors[0]
 
     def _measure_draws(self, batch: Batch, y: Array | None, asked: Examination) -> list[Measured]:
@@ -89,7 +90,9 @@ class ModuleSubject:
             for number in numbers
         ]  # fmt: skip
 
-    def _profile(self, draws: list[Measured], batch: Batch, notes: list[str]) -> Profile:
+    def _profile(
+        self, draws: list[Measured], batch: Batch, notes: list[str], advice: Advice
+    ) -> Profile:
         first = draws[0]
         signals = [
             _over_draws([d.signals[key] for d in draws if key in d.signals])
@@ -126,7 +129,7 @@ class ModuleSubject:
                 ("variance", "distance", "gradient", *("fluctuation", "dead") * self.is_random),
                 "draws" if self.is_random else "values",
             ),
-            advice=self.advice,
+            advice=advice,
         )
 
 

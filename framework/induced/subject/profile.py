@@ -88,13 +88,15 @@ class Loss(NamedTuple):
     targets: str  # in words: what it was measured against
 
 
+@dataclass(frozen=True, kw_only=True)
 class Advice:
     """The lines that mend a model, in the words that suit its kind."""
 
-    variable = "model"
+    variable: str = "model"
+    arguments: str = "x"  # those that the model was examined with
 
     def tune(self) -> str:
-        return f"{self.variable} = induced.tune({self.variable}, x)"
+        return f"{self.variable} = induced.tune({self.variable}, {self.arguments})"
 
     def rescale(self, log_gain: float, layers: int, whose: str = "each hidden layer's") -> str:
         """For a variance that changes by exp(log_gain) over so many layers."""
@@ -116,7 +118,7 @@ class Advice:
         return f"width *= {factor}  # of the hidden layers, in your model"
 
     def draw_more(self, draws: int) -> str:
-        return f"induced.diagnose({self.variable}, x, draws={draws})"
+        return f"induced.diagnose({self.variable}, {self.arguments}, draws={draws})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -56,6 +56,7 @@ class SignalTable:
         names = defaultdict(list)
         for path, node in graph.names:
             names[node].append(path)
+        named = {path for path, _ in graph.names}
         weights_held = Counter(
             owner(path) for path, use in graph.uses.items() if use.role == "weight"
         )
@@ -70,7 +71,8 @@ class SignalTable:
                 self._position[n] for n in outline.upstream.get(node, ()) if n in self._position
             )
             paths = names.get(node, [])
-            if not paths and is_step and node.weights:
+            is_table = node.layer == "position" and node.weights and owner(node.weights[0]) in named
+            if not paths and is_step and node.weights and not is_table:
                 holder = owner(node.weights[0])
                 paths = [holder if holder and weights_held[holder] <= 1 else node.weights[0]]
             row: Row = {

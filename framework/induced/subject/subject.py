@@ -19,6 +19,15 @@ class Examination:
     rows: int | None = None
     progress: bool | None = False
 
+    @property
+    def arguments(self) -> str:
+        """What to pass after the model, to have it judged in the same way."""
+        given = {"likelihood": self.likelihood, "only": self.only}
+        listed = "".join(
+            f", {name}={value!r}" for name, value in given.items() if value is not None
+        )
+        return f"x{', y=y' * (self.y is not None)}{listed}"
+
 
 class Subject(Protocol):
     @property

@@ -15,7 +15,13 @@ from torch.nn.parameter import is_lazy
 
 from induced import Adapter, Batch, InducedError, Parameter, Recording, WeightUse
 from induced_plugins.frameworks.pytorch.borrowing import borrowed, copy_of, seeded
-from induced_plugins.frameworks.pytorch.observer import Observer, opened, readable, tensors_in
+from induced_plugins.frameworks.pytorch.observer import (
+    Observer,
+    measurable,
+    opened,
+    readable,
+    tensors_in,
+)
 
 _ACCESS = """\
 import torch
@@ -308,7 +314,7 @@ def _take_gradient(recording: Recording, path: str, keep: bool, parameter: torch
     """Frees each gradient as it comes, so that they are never all held."""
     if parameter.grad is not None:
         with torch._C.DisableTorchFunction():
-            recording.weight_gradient(path, readable(parameter.grad), keep)
+            recording.weight_gradient(path, measurable(parameter.grad), keep)
         parameter.grad = None
 
 

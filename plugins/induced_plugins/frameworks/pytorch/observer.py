@@ -7,7 +7,7 @@ import functools
 import math
 import types
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,13 +18,17 @@ from induced_plugins.frameworks.pytorch import operations
 
 _QUERIES = 32  # of each head, from which fused attention's weights are computed again
 _HEADS = 4
+_QUESTIONS = frozenset(
+    ["shape", "size", "dim", "ndim", "dtype", "device", "numel", "is_nested", "is_cuda"]
+)
+_SMALL = 2**15  # entries; on fewer, NumPy's calls are the quicker
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    for item in value.values() if isinstance(value, Mapping) else value:
+    for item in value.values() if isinstance(value, dict) else value:
         if isinstance(item, torch.Tensor):
             yield item
-        elif isinstance(item, list | tuple | Mapping):
+        elif isinstance(item, list | tuple | dict):
             yield from tensors_in(item)
 
 
@@ -42,11 +46,17 @@ def opened(func: Any) -> Any:
 def readable(tensor: torch.Tensor) -> torch.Tensor:
     """What a recording takes: dense, without autograd, and in floats of at least 32 bits."""
     tensor = tensor.detach()
+    if tensor.dtype in (torch.float32, torch.float64) and tensor.layout is torch.strided:
+        return tensor
     tensor = tensor.to_dense()
-    tensor = (
-        torch.view_as_real(tensor.resolve_conj()).flatten(-2) if tensor.is_complex() else tensor
-    )
-    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj()).flatten(-2)
+    return tensor.float()
+
+
+def measurable(tensor: torch.Tensor) -> Any:
+    tensor = readable(tensor)
+    return tensor.numpy() if tensor.is_cpu and tensor.numel() < _SMALL else tensor
 
 
 class Observer(TorchFunctionMode):
@@ -71,7 +81,7 @@ class Observer(TorchFunctionMode):
         node = node.unmoved
         if node in self.recording.readings:
             return
-        self.recording.signal(node, readable(tensor))
+        self.recording.signal(node, measurable(tensor))
         if tensor.requires_grad and not tensor.is_leaf:
             # The hook of a view is lost when the view is written to.
             base = tensor._base
@@ -103,6 +113,8 @@ class Observer(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         function, keywords = operations.describe(func), kwargs or {}
         name = function.name
+        if name in _QUESTIONS:
+            return func(*args, **keywords)
         if "dropout" in name and keywords.get("p", args[1] if len(args) > 1 else 0.5) < 1:
             return args[0] if args else keywords["input"]
         if name == "multi_head_attention_forward":
@@ -152,7 +164,9 @@ class Observer(TorchFunctionMode):
             args = self._before_loop(args, operands)
         argument = graph.argument_of(function.kind, [node for node in operands if node])
         if argument and function.kind != "copy":
-            self.recording.before_activation(argument, readable(tensors[operands.index(argument)]))
+            self.recording.before_activation(
+                argument, measurable(tensors[operands.index(argument)])
+            )
         result = func(*args, **keywords)
         results = tensors[:1] if name == "setitem" else list(tensors_in([result]))
         if function.kind == "route" or (name in ("max", "min") and len(results) > 1):
@@ -203,14 +217,15 @@ class Observer(TorchFunctionMode):
         if node.layer:
             self.measure(node, tensor)
         elif node.is_bent and node.kind != "copy":
-            self.recording.after_activation(node, readable(tensor))
+            self.recording.after_activation(node, measurable(tensor))
         elif node.kind == "softmax":
             node.key_axis = axis if isinstance(axis, int) else node.key_axis
-            self.recording.softmax(node, readable(tensor))
+            self.recording.softmax(node, measurable(tensor))
 
     def _gradient(self, node: Any, gradient: torch.Tensor | None) -> None:
         if gradient is not None:
-            self.recording.gradient(node, readable(gradient))
+            with torch._C.DisableTorchFunction():
+                self.recording.gradient(node, measurable(gradient))
 
     def _before_loop(self, args: Sequence[Any], operands: list[Any]) -> list[Any]:
         """The sequence as a layer of its own, so that the gradient through time is measured."""

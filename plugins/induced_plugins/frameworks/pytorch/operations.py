@@ -18,7 +18,8 @@ _NAMES = {
     "chunk unbind tensor_split masked_select",
     "lookup": "embedding embedding_bag",
     "contract": "linear bilinear matmul mm bmm mv addmm baddbmm addmv einsum tensordot inner "
-    "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d grouped_mm sparse_mm spmm",
+    "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d "
+    "grouped_mm sparse_mm spmm",
     "recurrent": "lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
     "add": "add sub subtract rsub",
     "multiply": "mul multiply div divide true_divide truediv",
