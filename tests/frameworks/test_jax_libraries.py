@@ -14,7 +14,7 @@ KEY = jax.random.key(0, impl="rbg")
 X = np.random.default_rng(0).normal(size=(8, 32)).astype(np.float32)
 
 
-@pytest.mark.parametrize("name", ["torch", "flax_nnx", "flax_linen", "equinox"])
+@pytest.mark.parametrize("name", ["flax_nnx", "flax_linen", "equinox"])
 def test_the_shipped_frameworks_conform(name):
     assert {result.status for result in induced.testing.check(name)} == {"passed"}
 

@@ -47,6 +47,16 @@ def test_importing_induced_imports_no_framework():
     assert not {"torch", "flax", "equinox"} & set(loaded)
 
 
+def test_the_adapter_conforms():
+    assert {result.status for result in induced.testing.check("torch")} == {"passed"}
+
+
+def test_a_model_that_fails_only_on_the_way_back():
+    model = Custom(lambda m, x: m.layer(x).sigmoid().mul_(2), layer=nn.Linear(20, 2))
+    with pytest.raises(InducedError, match="runs on x, but.*modified by an inplace operation"):
+        induced.diagnose(model, X)
+
+
 def test_the_tables_hold_what_pytorch_computes():
     model = nn.Sequential(nn.Linear(20, 16), nn.ReLU(inplace=True), nn.Linear(16, 1))
     x = X.reshape(8, 4, 20)  # on three axes, Linear returns a view, which ReLU then overwrites

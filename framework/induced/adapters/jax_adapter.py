@@ -85,6 +85,16 @@ class JaxAdapter(Adapter):
         )
         return mapped(arrays, keys)
 
+    def call(
+        self, batch: Batch, values: Mapping[str, Array], seed: int, layers: bool, double: bool
+    ) -> tuple[Array, dict[str, Array]]:
+        """f alone. The sampler traces a JAX model, and needs no more of this."""
+
+        def output(one: Batch, key: Any) -> Any:
+            return main_output(self.apply(self.cast(values), one, key, None))[0]
+
+        return to_numpy(self.over_inputs(output, batch.holding(_as_jax(batch)), None)), {}
+
     def graph(self, batch: Batch) -> Graph:
         return _Program(self, batch).graph
 

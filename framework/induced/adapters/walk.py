@@ -59,14 +59,14 @@ class Walk:
         name, params = equation.primitive.name, equation.params
         if name in _CALLS:
             return self.run(params.get("jaxpr") or params["call_jaxpr"], operands)
-        if name == "scan" and self._is_over_layers(params, operands):
+        if name == "scan" and self._is_over_layers(equation, operands):
             return self._unroll(equation, operands)
         kind = primitives.KINDS.get(name, "other")
         nodes = [operand.node for operand in operands]
         if inner := list(jaxprs_in_params(params)) if kind == "other" else None:
             kind = self._closed_kind(equation, inner, nodes)
             if kind == "recurrent":
-                operands = self._with_sequence(params, operands)
+                operands = self._with_sequence(equation, operands)
                 nodes = [operand.node for operand in operands]
         elif name == "pow" and getattr(equation.invars[1], "val", None) in (0.5, -0.5):
             kind = "root"
@@ -133,9 +133,7 @@ class Walk:
             if given:
                 stand_ins = [self._stand_in(node, v.aval) for node, v in zip(given, jaxpr.invars)]
                 Walk(self.graph).run(_with_blank_consts(jaxpr), stand_ins)
-        if name == "scan" and any(
-            node.is_signal for node in nodes[_first_scanned(equation.params) :]
-        ):
+        if name == "scan" and any(node.is_signal for node in nodes[_first_scanned(equation) :]):
             return "recurrent"
         self.graph.hidden.update(sources)
         return "other"
@@ -146,8 +144,8 @@ class Walk:
         # A loop's state starts as a constant, and is a signal from the second step on.
         return Value(node if node.sources or node.is_signal else self.graph.input(aval.shape, True))
 
-    def _with_sequence(self, params: Any, operands: list[Value]) -> list[Value]:
-        steps = range(_first_scanned(params), len(operands))
+    def _with_sequence(self, equation: Any, operands: list[Value]) -> list[Value]:
+        steps = range(_first_scanned(equation), len(operands))
         at = next((i for i in steps if operands[i].node.carries), None)
         if at is None:
             return operands
@@ -155,23 +153,28 @@ class Walk:
         node.input_axis = operands[at].node.input_axis
         return [*operands[:at], self._value(node, operands[at].array), *operands[at + 1 :]]
 
-    def _is_over_layers(self, params: Any, operands: list[Value]) -> bool:
+    def _is_over_layers(self, equation: Any, operands: list[Value]) -> bool:
         """As against a scan over time, which takes a new input and the same weights each step."""
-        scanned = [operand.node for operand in operands[_first_scanned(params) :]]
+        scanned = [operand.node for operand in operands[_first_scanned(equation) :]]
         has_weights = any(operand.node.sources for operand in operands)
         is_over_time = any(n.is_signal for n in scanned) and not any(n.sources for n in scanned)
-        return has_weights and not is_over_time and 0 < params["length"] <= _MOST_UNROLLED
+        return has_weights and not is_over_time and 0 < equation.params["length"] <= _MOST_UNROLLED
 
     def _unroll(self, equation: Any, operands: list[Value]) -> list[Value]:
         params = equation.params
-        first, count = _first_scanned(params), params["num_carry"]
+        first, count = (
+            _first_scanned(equation),
+            _count_whole(equation.outvars, _body(equation).outvars),
+        )
         consts, carry = operands[: first - count], operands[first - count : first]
         body, outputs = params["jaxpr"], []
         order = range(params["length"])[:: -1 if params["reverse"] else 1]
         for i in order:
             slices = []
-            for (node, array), aval in zip(operands[first:], body.in_avals[first:]):
-                part = self._operation("select", [node], aval, axes=range(1, len(node.shape)))
+            for (node, array), variable in zip(operands[first:], _body(equation).invars[first:]):
+                part = self._operation(
+                    "select", [node], variable.aval, axes=range(1, len(node.shape))
+                )
                 slices.append(Value(part, array[i] if self.visit else None))
             results = self.run(body, [*consts, *carry, *slices])
             carry = results[:count]
@@ -185,8 +188,17 @@ class Walk:
         return [*carry, *stacked]
 
 
-def _first_scanned(params: Any) -> int:
-    return int(params["num_consts"] + params["num_carry"])
+def _first_scanned(equation: Any) -> int:
+    """The place of a scan's first scanned operand. By ranks, since JAX's record of it changes."""
+    return _count_whole(equation.invars, _body(equation).invars)
+
+
+def _body(scan: Any) -> Any:
+    return next(iter(jaxprs_in_params(scan.params)))
+
+
+def _count_whole(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+    return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner))
 
 
 def _with_blank_consts(jaxpr: Any) -> Any:

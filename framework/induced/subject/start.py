@@ -13,7 +13,7 @@ from induced.core.errors import InducedError
 from induced.subject import measures
 from induced.subject.adapter import Adapter
 from induced.subject.batch import Batch, is_floating, to_numpy
-from induced.subject.calling import ModelRaised, seeded_globals
+from induced.subject.calling import ModelRaised, in_one_line, seeded_globals
 from induced.subject.graph import Graph
 from induced.subject.learning import Learning, find_learning
 from induced.subject.loss import first_loss
@@ -82,7 +82,7 @@ def measure(
         except InducedError:
             raise
         except Exception as error:
-            raise ModelRaised.by(error, batch) from error
+            raise _failure(start, batch, seed, error) from error
 
     learning = find_learning(run, wanted, zeros, _takes_more(adapter.signature(), batch))
     first, differ = learning.recordings[0], inputs_differ(batch)
@@ -107,6 +107,19 @@ def measure(
         padding=first.padding,
     )
     return Measured(signals, table.routes, rows, loss, first.graph)
+
+
+def _failure(start: Start, batch: Batch, seed: int, error: Exception) -> InducedError:
+    """The model is blamed only if it also fails when it is simply called."""
+    try:
+        with seeded_globals(seed):
+            start.adapter.call(batch, start.values, seed, False, False)
+    except Exception as own:
+        return ModelRaised.by(own, batch)
+    return InducedError(
+        "The model runs on x, but could not be followed forwards and backwards as in training. "
+        f"{in_one_line(error)}"
+    )
 
 
 def inputs_differ(batch: Batch) -> list[bool]:
