@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs pictures benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/induced report
@@ -16,7 +16,14 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/installed-docs
+	$(BIN)/mkdocs build --strict
+
+pictures: $(VENV)/installed-dev
+	$(BIN)/python docs/tools/refresh.py
+
 benchmark: $(VENV)/installed-dev
+	$(BIN)/python -m pip install --quiet --editable ".[benchmark]"
 	for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script || exit; done
 
 $(BIN)/python:
@@ -25,6 +32,10 @@ $(BIN)/python:
 $(VENV)/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
+
+$(VENV)/installed-docs: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[docs]"
+	touch $@ $(VENV)/installed
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev,dev-torch]"

@@ -19,7 +19,7 @@ from torch import nn
 import induced
 
 STEPS, BATCH, RATE, SEEDS, EVERY = 300, 32, 1e-3, 3, 25
-PLOT = Path(__file__).parents[1] / "docs/training.png"
+PLOT = Path(__file__).parents[1] / "docs/pictures/training.png"
 
 
 class Data(NamedTuple):

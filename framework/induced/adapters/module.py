@@ -29,6 +29,9 @@ def from_module(
     module always takes all of x. `cw` and `cb` may be dicts by the path of a parameter or
     submodule. Other parameters keep their values: see `kept`.
     Given a function that makes a module, the module's own initialisers are the prior.
+
+    Returns a `Network` that also has `kept`, and `module(key)`, which draws a module of your
+    own class. Everything about it is by draws.
     """
     origin = Origin(module, batched)
     if origin.is_factory and (cw, cb) != (1.0, 0.0):

@@ -31,6 +31,9 @@ def from_model(model: Callable[..., Any]) -> Network:
     f is what it returns, else its site "f", else the mean of its last observed site (the median,
     where there is no mean). Observed sites are drawn into "prior_predictive", and deterministic
     sites that depend on x are layers. Plates are drawn whole, whatever their `subsample_size`.
+
+    Returns a `Network`, which `sample`, `moments` and `diagnose` take. x has one input a row,
+    and so must f. Everything about it is by draws.
     """
     if not callable(model):
         raise InducedError(f"from_model takes a function model(x, y=None), got {model!r}.")

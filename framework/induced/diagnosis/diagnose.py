@@ -37,6 +37,14 @@ def diagnose(
     `draws` is the number of starts that are drawn from a network or a factory, by default as many
     as take a few seconds. A network uses at most `rows` rows, by default 32, always with those of
     smallest and largest norm. A module uses the whole batch, or 512 rows of a longer array.
+
+    Returns a `Diagnosis`. Its `sources` say which figures are from the values, from draws, or
+    from theory at infinite width.
+
+    ```python
+    net = induced.network("mlp", depth=3, width=32, activation="relu", cw=1e-3)
+    print(induced.diagnose(net, np.eye(4), draws=16))
+    ```
     """
     examination = Examination(
         x,

@@ -25,7 +25,10 @@ from induced.subject.subject import Examination, Subject
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
-    """A verdict and its evidence. Print it, or let a notebook show its page."""
+    """A verdict and its evidence, from `diagnose`. Print it, or let a notebook show its page.
+
+    `findings` is a tuple of `Finding`, causes first, and `profile` is all that was measured.
+    """
 
     findings: tuple[Finding, ...]
     profile: Profile
@@ -40,6 +43,7 @@ class Diagnosis:
 
     @property
     def verdict(self) -> str:
+        """One line: ok, or the codes that were found."""
         codes = dict.fromkeys(finding.code for finding in self.findings)
         if not self.ok:
             return f"not ok: {', '.join(code for code in codes if code not in REMARKS)}."
@@ -75,6 +79,7 @@ class Diagnosis:
 
     @property
     def method_in_words(self) -> str:
+        """Where the figures come from, as a sentence."""
         profile = self.profile
         if self.method == "values":
             return f"Measured on {profile.rows:,} rows, with the values that the model has."
@@ -93,10 +98,12 @@ class Diagnosis:
 
     @property
     def fluctuation(self) -> Array:
+        """By layer, the standard deviation of log variance from one draw to the next."""
         return np.asarray(self.layers["fluctuation"])
 
     @property
     def dead(self) -> Array:
+        """By layer, the share of draws in which the input is lost there or before."""
         return np.asarray(self.layers["dead"])
 
     @functools.cached_property
@@ -111,10 +118,12 @@ class Diagnosis:
 
     @property
     def survey(self) -> Survey | None:
+        """The draws behind a JAX network's page, or None."""
         return self.measurements.survey if self.measurements else None
 
     @property
     def signals(self) -> Signals | None:
+        """A JAX network's logarithms at its taps, or None."""
         return self.measurements.signals if self.measurements else None
 
     def to_dict(self) -> dict[str, Any]:

@@ -92,6 +92,7 @@ class Activation(Node):
         return f"Activation({self.label})"
 
     def with_parameters(self, **parameters: Any) -> "Activation":
+        """A copy with these keywords of the function set."""
         keywords = self._keywords()
         given = dict(vars(self.given))
         for key, value in parameters.items():

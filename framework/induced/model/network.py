@@ -31,7 +31,17 @@ class Builder(Protocol):
 
 
 class Network(Node):
-    """Made by `induced.network`, or from a layer of your own: `Network(layer)`."""
+    """A distribution over functions: layers, and priors on their parameters. It never changes.
+
+    Make one with `induced.network`, `from_model` or `from_module`, or from a layer of your own as
+    `Network(layer)`. Its methods take x of shape (input, ..., feature), and f has the shape (input,
+    neuron).
+
+    ```python
+    net, x = induced.network("mlp", depth=2, width=8), np.ones((4, 3))
+    f = net.apply(net.init(0, x), x)
+    ```
+    """
 
     root: Layer
     builder: Builder | None = None
@@ -42,6 +52,7 @@ class Network(Node):
 
     @property
     def architecture(self) -> str:
+        """The name of what built it."""
         return self.builder.name if self.builder else type(self.root).__name__
 
     @property

@@ -25,7 +25,13 @@ _LEAST_EFFECTIVE_DRAWS = 20
 
 
 def transition(net: Network, layer: int, z: Any) -> "Transition":
-    """p(z(layer + 1) | z(layer)), exactly. At layer 0, z is x. z may be traced."""
+    """The exact law of one layer's output, given that of the layer before.
+
+    `z` has the shape (input, width) of `layer`, and at layer 0 it is x. It may be traced. Returns a
+    NumPyro distribution over the next layer's (input, width) array, with `sample`, `log_prob`,
+    `cf`, and the `covariance` (input, input) that each neuron has. It needs an MLP with Gaussian
+    weights.
+    """
     z = z if is_traced(z) else as_inputs(z, "z").values.astype(float)
     require_rows(z, "z")
     stages = stages_of(net, z.shape)
@@ -45,7 +51,12 @@ def transition(net: Network, layer: int, z: Any) -> "Transition":
 
 
 def joint(net: Network, x: Any, draws: int = 4000, seed: int = 0) -> "Joint":
-    """p(f | x): the last layer is integrated exactly, and the others by `draws` draws."""
+    """The law of the whole output f, of shape (input, neuron), on x of shape (input, ..., feature).
+
+    The last layer is integrated exactly, and the others by `draws` draws. Returns a NumPyro
+    distribution with `sample`, `log_prob`, `cf` and `covariance`. `log_prob_error` and `cf_error`
+    give the standard errors that come from the draws.
+    """
     net, values = require_network(net), as_inputs(x).values
     request = Request(dtype="float64", finish=_last_factor)
     sampler = Sampler(net.root, values, checked_seed(seed), request)

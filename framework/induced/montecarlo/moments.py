@@ -22,6 +22,9 @@ def moments(net: Any, x: Any, draws: int = 4000, seed: int = 0) -> xr.Dataset:
     Each has `<name>_low` and `<name>_high`, a 95% interval, and `<name>_reliable`. Where that is
     False, rare draws carry the moment, and the truth may lie far above the interval.
     A Gaussian last layer is integrated exactly; otherwise the output neurons are pooled.
+
+    `net` is a network or a factory, and x has the shape (input, ..., feature). Every variable
+    of the Dataset that is returned has the dimension (input).
     """
     net, inputs = as_network(net, x)
     draws, request = whole_number("draws", draws, least=2), Request(finish=_what_is_needed)

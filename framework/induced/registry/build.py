@@ -29,7 +29,15 @@ COMMON_DEFAULTS = {"outputs": 1, "cw": 1.0, "cb": 0.0}
 
 
 def activation(name: Any, /, **parameters: Any) -> Activation:
-    """A registered name, an `Activation` or a plain JAX function, with its parameters set."""
+    """An `Activation` from a registered name or a plain JAX function, with its parameters set.
+
+    Wherever an activation is asked for, a name or a function will do. This is needed only to give
+    parameters.
+
+    ```python
+    print(induced.activation("leaky_relu", slope=0.2)(-1.0))
+    ```
+    """
     resolved = _resolved(name, parameters).captured()
     resolved.require_traceable()
     return resolved
@@ -44,7 +52,14 @@ def _resolved(name: Any, parameters: dict[str, Any]) -> Activation:
 
 
 def prior(name: Any, /, **options: Any) -> PriorFamily:
-    """A registered name or a `Prior` class, with its options set."""
+    """A kind of prior on weights, from a registered name or a `Prior` class, with its options set.
+
+    The result goes to `network` as `prior=`. It is a function from (cw, cb) to a `Prior`.
+
+    ```python
+    net = induced.network("mlp", prior=induced.prior("student_t", df=4))
+    ```
+    """
     if isinstance(name, PriorFamily):
         label, make, options = name.name, name.make, vars(name.options) | options
     elif isinstance(name, str):
@@ -61,10 +76,18 @@ def prior(name: Any, /, **options: Any) -> PriorFamily:
 
 
 def network(architecture: Any = None, /, **options: Any) -> Network:
-    """Build a network from a registered architecture, or from a function that returns a layer.
+    """Build a `Network` from a registered architecture's name, or from a function that returns a
+    layer.
 
-    `cw` and `cb` are variances: a weight has cw / fan-in, and a bias cb. `weight_std` and
-    `bias_std` may stand in their place, and are not scaled by the fan-in.
+    `options` are the architecture's own, such as `depth`, `width`, `outputs`, `activation` and
+    `prior`. `cw` and `cb` are variances, each one number or a list with one for each affine map: a
+    weight has cw / fan-in, and a bias cb. `weight_std` and `bias_std` may stand in their place, and
+    are not scaled by the fan-in. Nothing is drawn yet.
+
+    ```python
+    net = induced.network("mlp", depth=3, width=64, activation="relu", cw=2.0)
+    print(net.replace(depth=10).options)
+    ```
     """
     architecture = options.pop("architecture", architecture)
     if architecture is None:

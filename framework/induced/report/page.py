@@ -12,6 +12,7 @@ import jinja2
 from induced.files.output import output_path, replacing
 from induced.report.depth import depth_plots
 from induced.report.evidence import Evidence
+from induced.report.meanings import MEANINGS
 from induced.report.plots import network_plots
 from induced.report.target import WORDS, TargetCheck
 from induced.report.words import place_in_words
@@ -46,6 +47,7 @@ def render(
         findings=findings,
         profile=profile,
         marks=marks,
+        meanings=MEANINGS,
         sentences=sentences,
         depth_plots=list(depth_plots(profile, findings)) if profile.has_values else [],
         evidence=evidence,

@@ -47,6 +47,7 @@ class Adapter:
 
     @classmethod
     def accepts(cls, model: Any) -> bool:
+        """Whether this is one of the library's models."""
         raise NotImplementedError
 
     @classmethod
@@ -72,6 +73,7 @@ class Adapter:
         return int(np.random.randint(2**31))
 
     def parameters(self) -> dict[str, Parameter]:
+        """Each floating parameter once, under the first of its paths."""
         raise NotImplementedError
 
     def value(self, path: str) -> Array:
@@ -121,6 +123,7 @@ class Adapter:
         raise NotImplementedError
 
     def new_recording(self, batch: Batch, graph: Graph | None = None) -> Recording:
+        """An empty recording that knows which positions of the batch are padding."""
         padding = Padding.of(batch, list(self.signature().parameters))
         return Recording(graph or Graph(), batch.rows, padding)
 

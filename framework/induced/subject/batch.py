@@ -85,14 +85,17 @@ class Batch:
 
     @property
     def arrays(self) -> list[Any]:
+        """Every array in the arguments, in order."""
         return arrays_in((self.arguments, self.keywords))
 
     @property
     def first(self) -> Any:
+        """The first array that is no scalar."""
         return next(array for array in self.arrays if len(array.shape))
 
     @property
     def rows(self) -> int:
+        """The length of the first array."""
         return len(self.first)
 
     def map(self, fn: Callable[[Any], Any]) -> "Batch":
@@ -105,9 +108,11 @@ class Batch:
         return self.map(lambda _: next(given))
 
     def with_first(self, array: Any) -> "Batch":
+        """With this in the place of the first array."""
         return self.map(lambda own: array if own is self.first else own)
 
     def take(self, rows: Any) -> "Batch":
+        """These rows of every array that is as long as the first."""
         return self.map(lambda a: a[rows] if tuple(a.shape[:1]) == (self.rows,) else a)
 
     def named(self, names: Sequence[str]) -> Iterator[tuple[str, Any]]:

@@ -106,17 +106,20 @@ class Graph:
     hidden: set[str] = field(default_factory=set)  # parameters inside what could not be opened
 
     def input(self, shape: Shape, floating: bool) -> Node:
+        """An array of the batch. Give them in the order of `Batch.arrays`."""
         node = self._new("input", shape)
         node.is_signal, node.carries = True, floating
         return node
 
     def parameter(self, path: str, shape: Shape) -> Node:
+        """A parameter, before any use of it."""
         node = self.constant(shape)
         node.kind, node.sources, node.axes = "parameter", (path,), tuple(range(len(shape)))
         self.shapes[path] = shape
         return node
 
     def constant(self, shape: Shape = (), is_zero: bool = False) -> Node:
+        """An array that depends on neither the batch nor a parameter."""
         node = self._new("constant", shape)
         node.is_zero, node.varying_axes = is_zero, sum(size > 1 for size in shape)
         return node

@@ -90,16 +90,19 @@ class Recording:
             )
 
     def softmax(self, node: Node, probabilities: Any) -> None:
+        """A node whose kind is "softmax"."""
         if len(probabilities.shape) and 0 not in probabilities.shape:
             keys_last = probabilities.swapaxes(node.key_axis, -1)
             self.attention[node] = measures.one_hot_share(self.padding.without(keys_last))
 
     def weight_gradient(self, path: str, value: Any, keep: bool = False) -> None:
+        """The gradient in a parameter. With `keep`, it is kept whole."""
         self.log_weight_gradients[path] = measures.log_mean_square(value)
         if keep:
             self.weight_gradients[path] = to_numpy(value).copy()
 
     def output(self, f: Any, is_logits: bool) -> None:
+        """f, as `find_output` picks it from the result."""
         self.f, self.is_logits = to_numpy(f), is_logits
 
     def signs(self, shape: Shape, seed: int) -> Array:

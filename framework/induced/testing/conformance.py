@@ -38,6 +38,8 @@ _STANDARD_ERRORS = 5.0
 
 
 class Result(NamedTuple):
+    """The outcome of one conformance check: "passed", "failed" or "skipped", with the reason."""
+
     subject: str  # such as "activation snake"
     check: str
     status: str  # "passed", "failed" or "skipped"

@@ -33,6 +33,9 @@ def calibrate(net: Any, x: Any, y: Any, likelihood: str = "gaussian", seed: int 
 
     `net` is a network, or a function that makes a module. Such a factory comes back as a factory,
     whose hidden layers keep their own initialisers.
+
+    x is (input, ..., feature), and y is (input,) or (input, neuron). The scales are fitted by
+    draws, and the result is a new network.
     """
     seed, y = checked_seed(seed), to_numpy(y) if hasattr(y, "detach") else y
     if isinstance(x, tuple | Mapping) and (batch := Batch.of(x)).rows > predictive.ROWS:
