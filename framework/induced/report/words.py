@@ -31,5 +31,6 @@ def rows_in_words(drawn: Survey, total: int) -> str:
 
 def place_in_words(finding: Finding) -> str:
     if finding.where and finding.where != f"layer{finding.layer}":
-        return f", at {finding.where}"
+        # A container's children may be named by numbers alone.
+        return f", at {'module ' * finding.where.isdigit()}{finding.where}"
     return f", from layer {finding.layer}" if finding.where else ""

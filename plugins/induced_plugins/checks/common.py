@@ -39,6 +39,12 @@ def at_signal(profile: Profile, at: Any, code: str, message: str, value: Any, fi
     return Finding(code, message, int(columns["layer"][at]), float(value), fix, columns["path"][at])
 
 
+def name_of(profile: Profile, at: Any) -> str:
+    """A layer in a sentence. A container's children may be named by numbers alone."""
+    path = str(profile.columns["path"][at])
+    return f"module {path}" if path.isdigit() else path or "the output"
+
+
 def number(log_value: float) -> str:
     """exp(log_value) in words that survive overflow."""
     if not np.isfinite(log_value):

@@ -7,7 +7,7 @@ import numpy as np
 
 from induced import Finding, Profile
 from induced_plugins.checks import scale
-from induced_plugins.checks.common import and_others, at_signal, check
+from induced_plugins.checks.common import and_others, at_signal, check, name_of
 from induced_plugins.checks.parameters import not_finite
 
 # A loss this far above chance gives the right answer a twentieth of the probability that a
@@ -47,7 +47,7 @@ def saturated(profile: Profile) -> Iterator[Finding]:
     ):
         share = columns["flat"][found[0]]
         message = (
-            f"{share:.0%} of the outputs of {columns['path'][found[0]]} lie where the activation "
+            f"{share:.0%} of the outputs of {name_of(profile, found[0])} lie where the activation "
             "after it is flat, so almost no gradient passes."
             f"{and_others(len(found), 'layer')}"
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from induced import Finding, Profile
-from induced_plugins.checks.common import and_others, at_signal, check
+from induced_plugins.checks.common import and_others, at_signal, check, name_of
 
 COPIES = 0.5  # the layer is then at most half as wide as it looks
 
@@ -86,7 +86,7 @@ def not_finite(profile: Profile) -> Iterator[Finding]:
     columns = profile.columns
     if len(bad := np.flatnonzero(~columns["is_finite"].astype(bool))):
         message = (
-            f"The signal first holds NaN or infinity at {columns['path'][bad[0]] or 'the output'}, "
+            f"The signal first holds NaN or infinity at {name_of(profile, bad[0])}, "
             "though every parameter is finite."
         )
         fix = "# look just before it for an overflow, a division by 0, or a log or root of x <= 0"
@@ -98,7 +98,7 @@ def not_finite(profile: Profile) -> Iterator[Finding]:
     )
     if len(bad := np.flatnonzero(~columns["gradient_is_finite"].astype(bool))):
         yield at_signal(
-            profile, bad[-1], "not_finite", message.format(columns["path"][bad[-1]]), np.nan, fix
+            profile, bad[-1], "not_finite", message.format(name_of(profile, bad[-1])), np.nan, fix
         )
         return
     table = profile.parameters
@@ -157,7 +157,7 @@ def symmetric(profile: Profile) -> Iterator[Finding]:
     if found:
         share, neurons = shares[found[0]], columns["neurons"][found[0]]
         message = (
-            f"Of the {neurons:,} neurons of {columns['path'][found[0]]}, "
+            f"Of the {neurons:,} neurons of {name_of(profile, found[0])}, "
             f"{round(share * neurons):,} are copies of another and get the same gradient, so "
             f"training will not tell them apart.{and_others(len(found), 'layer')}"
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile
-from induced_plugins.checks.common import at_signal, check
+from induced_plugins.checks.common import at_signal, check, name_of
 from induced_plugins.checks.parameters import has_broken_values, symmetric
 
 DEAD_SHARE = 0.05  # one start in twenty then has no gradient
@@ -52,9 +52,9 @@ def dead(profile: Profile) -> Iterator[Finding]:
     if is_always_dead(profile):
         at = int((columns["dead"] == 1).argmax())
         what = (
-            f"Every unit of {columns['path'][at]} is switched off by its activation"
+            f"Every unit of {name_of(profile, at)} is switched off by its activation"
             if columns["flat"][at] == 1
-            else f"{columns['path'][at]} gives the same output for every input"
+            else f"The output of {name_of(profile, at)} is the same for every input"
         )
         message = f"{what}, so nothing of the input gets past it."
         yield at_signal(profile, at, "dead", message, share, profile.advice.tune())
