@@ -107,3 +107,22 @@ def test_fast_growth_is_followed_or_refused():
     assert product_average(exp, 9 * one, 9 * one, one / 2)[0] == pytest.approx(np.exp(13.5), 1e-9)
     with pytest.raises(induced.NoTheory, match="not finite|grows too fast"):
         product_average(exp, 1e4 * one, one, one / 2)
+
+
+@pytest.mark.parametrize(("stds", "count"), [((0.5, 4), 55), ((50, 900), 55), ((2, 30), 370)])
+@pytest.mark.parametrize("name", EXACT_PAIRS)
+def test_rows_of_an_unscaled_table_are_exact(name, stds, count):
+    fn, exact = EXACT_PAIRS[name]
+    rng = np.random.default_rng(0)
+    b = np.geomspace(*stds, count)
+    a, angle = b[:, None], 10 ** rng.uniform(-3, -0.7, (count, count))
+    rho = np.cos(np.where(rng.random(angle.shape) < 0.01, np.pi - angle, angle))
+    got = product_average(curves_of(induced.activation(fn)).value, a * a, b * b, rho)
+    error = got - exact(a, b, np.arccos(rho))
+    assert (np.abs(error) <= 1e-10 * np.sqrt(exact(a, a, 0) * exact(b, b, 0))).all()
+
+
+def test_a_remembered_average_is_not_shared_with_its_caller():
+    curve, k, rho = curves_of(induced.activation("tanh")).value, np.ones(1), np.array([0.5])
+    product_average(curve, k, k, rho)[:] = 7
+    assert 0 < product_average(curve, k, k, rho)[0] < 1

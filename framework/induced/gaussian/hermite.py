@@ -12,14 +12,16 @@ import numpy as np
 from induced.core.arrays import Array
 from induced.gaussian import chebyshev
 from induced.gaussian.evaluate import ON_ONE_CORE
-from induced.gaussian.quadrature import Curve, gaussian_rule
+from induced.gaussian.quadrature import Curve, density, panel_grid, panel_rule
+from induced.gaussian.remember import remembered
 
 BLOCK = 16  # terms that are summed in one pass over the pairs
 _NODES = 20
+_PANEL_NODES = 30  # He_n turns by at most 12 radians in a panel, which these follow to rounding
 _CELL = 0.5  # the width in log(std) of a cell of the table, before any is split
 _MOST_SPLITS = 8
 _TOLERANCE = 1e-13
-_COMPILE_FROM = 20_000  # pairs; for fewer, NumPy is done before XLA has compiled
+_COMPILE_FROM = 20_000  # pairs, at 160 terms; for fewer, NumPy is done before XLA has compiled
 
 _building = threading.Lock()
 
@@ -34,7 +36,7 @@ class Series:
 
     def __init__(self, curve: Curve, k: Array, terms: int) -> None:
         self._shape, self._terms, self._size = k.shape, terms, k.size
-        self._cells = list(_cells(curve, np.ravel(k), terms))
+        self._cells = _cells_and_bases(curve, np.ravel(k), terms)
         # After each block, the largest share of <f^2> that lies in the later terms.
         self.most_left: Array = np.max([cell.left for _, _, cell in self._cells], axis=0)
 
@@ -48,18 +50,26 @@ class Series:
     def coefficients(self, needed: int) -> Array:
         """Shape (term, ...). The others are 0, so that one compiled sum serves any number."""
         result = np.zeros((self._terms, self._size))
-        for where, points, cell in self._cells:
-            basis = chebyshev.basis(points, cell.table.shape[1])
+        for where, basis, cell in self._cells:
             result[:needed, where] = cell.table[:needed] @ basis.T
         return result.reshape(-1, *self._shape)
 
 
+@remembered(calls=256, most_entries=2**12)
 def mean_square(curve: Curve, k: Array) -> Array:
     """<f^2>. Equal variances give equal bits, whatever array they stand in."""
     result = np.zeros(k.size)
     for where, points, cell in _cells(curve, np.ravel(k), 0):
         result[where] = np.polynomial.chebyshev.chebval(points, cell.table[-1])
     return np.maximum(result, 0).reshape(k.shape)
+
+
+@remembered(calls=256, most_entries=2**10)
+def _cells_and_bases(curve: Curve, k: Array, terms: int) -> list[tuple[Array, Array, _Cell]]:
+    return [
+        (where, chebyshev.basis(points, cell.table.shape[1]), cell)
+        for where, points, cell in _cells(curve, k, terms)
+    ]
 
 
 def _cells(curve: Curve, k: Array, terms: int) -> Iterator[tuple[Array, Array, _Cell]]:
@@ -103,27 +113,45 @@ def _left(values: Array) -> Array:
 
 
 def _by_quadrature(curve: Curve, std: Array, terms: int) -> Array:
-    """The coefficients and then <f^2>, along the first axis."""
+    """The coefficients and then <f^2>, along the first axis.
+
+    On each panel of one grid in u, every He_n times the density is a short Chebyshev series. So the
+    curve, whatever its breakpoints, is integrated against those few polynomials alone.
+    """
     reach = curve.reach(std.max()) + 3  # He_n times the density falls only as exp(-u^2 / 4)
     edges = curve.breakpoints.within(reach * std.max())[0]
-    owner, u, weights = gaussian_rule(
-        edges / std[:, None], reach, min(1, 12 / np.sqrt(terms + 1)), 16
+    step = min(1, 12 / np.sqrt(terms + 1))
+    owner, u, weights = panel_rule(edges / std[:, None], reach, step, 16)
+    values = curve.fn(std[owner, None] * u)
+    squares = np.bincount(owner, (values * values * (weights * density(u))).sum(axis=1))
+    if not terms:
+        return squares[None]
+    grid = panel_grid(reach, step)
+    panel = np.clip(np.searchsorted(grid, u.mean(axis=1)) - 1, 0, len(grid) - 2)
+    within = 2 * (u - grid[panel, None]) / (grid[1] - grid[0]) - 1
+    parts = np.einsum("pn,pnk->pk", values * weights, chebyshev.basis(within, _PANEL_NODES))
+    moments = np.zeros((len(std), len(grid) - 1, _PANEL_NODES))
+    np.add.at(moments, (owner, panel), parts)
+    return np.vstack(
+        [_weighted_hermite(terms, reach, step) @ moments.reshape(len(std), -1).T, squares]
     )
-    values = curve.fn(std[owner, None] * u).ravel()
-    starts = 16 * np.flatnonzero(np.diff(owner, prepend=-1))
-    u, current = u.ravel(), values * weights.ravel()
-    previous = np.zeros_like(current)
-    rows = np.empty((terms + 1, len(std)))
-    rows[-1] = np.add.reduceat(current * values, starts)
-    for n in range(terms):
-        rows[n] = np.add.reduceat(current, starts)
-        previous, current = current, (u * current - np.sqrt(n) * previous) / np.sqrt(n + 1)
-    return rows
+
+
+@functools.lru_cache(maxsize=4)
+def _weighted_hermite(terms: int, reach: float, step: float) -> Array:
+    """He_n / sqrt(n!) times the density, as Chebyshev coefficients: (n, panel and degree)."""
+    grid = panel_grid(reach, step)
+    u = grid[:-1, None] + (grid[1] - grid[0]) * (chebyshev.nodes(_PANEL_NODES) + 1) / 2
+    rows = np.zeros((terms + 1, *u.shape))
+    rows[0] = density(u)
+    for n in range(terms - 1):
+        rows[n + 1] = (u * rows[n] - np.sqrt(n) * rows[n - 1]) / np.sqrt(n + 1)
+    return chebyshev.coefficients(rows[:-1]).reshape(terms, -1)
 
 
 def mehler_sum(first: Array, second: Array, rho: Array, terms: int) -> Array:
     """By Horner's rule. `terms` is a multiple of BLOCK, and the arrays broadcast."""
-    if rho.size >= _COMPILE_FROM:
+    if rho.size >= _COMPILE_FROM and rho.size * terms >= 160 * _COMPILE_FROM:
         with jax.enable_x64(True):
             return np.array(_compiled_sum(first, second, rho, terms // BLOCK))
     total = np.zeros(rho.shape)

@@ -7,6 +7,7 @@ from induced.gaussian.quadrature import Curve, density, gaussian_rule, slices
 
 AROUND_KINK = np.array([-8, -5, -2.5, 2.5, 5, 8])
 _HERMITE_NODES, _HERMITE_WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
+_PANEL = 2.25  # the widest, in standard deviations of u
 _RUNGS = 4  # lattices for each doubling of the blur
 _SHARE = 0.83  # the most of a blur's standard deviation that its lattice takes
 _SPACING = 0.44  # of a lattice, in its own blur
@@ -18,14 +19,26 @@ def pair_average(f: Curve, g: Curve, std1: Array, std2: Array, angle: Array) -> 
 
     With z1 = std1 u and z2 = std2 (u cos + v sin), v is integrated first.
     """
-    result = np.empty(len(angle))
-    if not len(angle):
-        return result
-    reach = max(f.reach(std1.max()), g.reach(std2.max()))
-    edges, kinks = f.breakpoints.within(reach * max(std1.max(), std2.max()))
     along, across = std2 * np.cos(angle), std2 * np.sin(np.minimum(angle, np.pi - angle))
+    return shrunk_averages(f, g, std1, along, across, np.ones(1))[:, 0]
+
+
+def shrunk_averages(
+    f: Curve, g: Curve, std1: Array, along: Array, across: Array, factors: Array
+) -> Array:
+    """<f(std1 u) g(along u + across v)>, for u ~ N(0, factor^2). Shape (pair, factor).
+
+    Factors are at most 1. They change only the weights of u, so many cost little more than one.
+    """
+    result = np.empty((len(std1), len(factors)))
+    if not len(std1):
+        return result
+    largest = np.hypot(along, across).max()
+    reach = max(f.reach(std1.max()), g.reach(largest))
+    edges, kinks = f.breakpoints.within(reach * max(std1.max(), largest))
+    graded = _graded_cuts(factors.min(), reach)
     by_blur = np.argsort(across)  # so that the pairs of a slice share their lattices
-    for part in slices(len(angle), 14 * (2 * len(edges) + 6 * len(kinks) + 10)):
+    for part in slices(len(std1), 14 * (2 * len(edges) + 6 * len(kinks) + len(graded) + 10)):
         pairs = by_blur[part]
         # A kink of g, blurred by v, is a sharp bend in u: give it panels of its own width.
         blurred = kinks[:, None] + across[pairs, None, None] * AROUND_KINK
@@ -35,14 +48,27 @@ def pair_average(f: Curve, g: Curve, std1: Array, std2: Array, angle: Array) -> 
                 edges / std1[pairs, None],
                 edges / along[pairs, None],
                 blurred / along[pairs, None],
+                np.tile(graded, (len(pairs), 1)),
             ]
-        owner, u, weights = gaussian_rule(np.hstack(cuts), reach, 2.25, 14)
+        owner, u, weights = gaussian_rule(np.hstack(cuts), reach, _PANEL, 14)
         weights = weights * f.fn(std1[pairs][owner, None] * u)
         used = weights != 0
         owner = np.broadcast_to(owner[:, None], u.shape)[used]
         inner = _blur(g, along[pairs][owner] * u[used], across[pairs][owner], reach)
-        result[pairs] = np.bincount(owner, weights[used] * inner, len(pairs))
+        terms, squares = weights[used] * inner, u[used] ** 2
+        for i, factor in enumerate(factors):
+            narrowed = np.exp(squares * (1 - factor**-2) / 2) / factor
+            result[pairs, i] = np.bincount(owner, terms * narrowed, len(pairs))
     return result
+
+
+def _graded_cuts(factor: float, reach: float) -> Array:
+    """Panels that widen with |u|, and so suit every standard deviation from `factor` to 1."""
+    if factor == 1:
+        return np.zeros(0)
+    count = int(np.log(reach / (_PANEL * factor)) / np.log1p(5 / reach)) + 2
+    cuts = np.geomspace(_PANEL * factor, reach, count)
+    return np.concatenate([-cuts, [0], cuts])
 
 
 def _blur(curve: Curve, mean: Array, std: Array, reach: float) -> Array:

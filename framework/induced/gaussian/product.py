@@ -1,28 +1,37 @@
 """<f(z1) f(z2)> for many pairs: by Mehler's series where its error bound allows, else by panels."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from induced.core.arrays import Array
 from induced.gaussian.hermite import BLOCK, Series, mean_square, mehler_sum
-from induced.gaussian.pairs import pair_average
+from induced.gaussian.pairs import shrunk_averages
 from induced.gaussian.quadrature import Curve
+from induced.gaussian.remember import remembered
 from induced.gaussian.tabulate import tabulated
 
 _TOLERANCE = 1e-11  # relative to sqrt(<f(z1)^2> <f(z2)^2>)
 _FEW_TERMS, _MANY_TERMS = 160, 1024
+_TILE, _LATER_TILES = 2**17, 16  # so many pairs come with others like them, which share tables
+_REMEMBERED = 2**15  # entries: the pairs of positions within each of a few images
 
 
 def product_average(curve: Curve, k1: Array, k2: Array, rho: Array) -> Array:
     """`k1` and `k2` broadcast against `rho`. Keep them small: the work is done per entry."""
+    result = _product_average(curve, k1, k2, rho)
+    return result.copy() if rho.size <= _REMEMBERED else result
+
+
+@remembered(calls=96, most_entries=_REMEMBERED)
+def _product_average(curve: Curve, k1: Array, k2: Array, rho: Array) -> Array:
     size = np.abs(rho)
     has_parallel = size.max() == 1
     if has_parallel:
         itself = (rho == 1) & (k1 == k2)
         if itself.all():
             return np.broadcast_to(mean_square(curve, k1), rho.shape)
-        parallel = size == 1
+        parallel = np.unravel_index(np.flatnonzero(size == 1), size.shape)
         size[itself] = 0
     largest = size.max()
     for most in (_FEW_TERMS, _MANY_TERMS):
@@ -35,8 +44,7 @@ def product_average(curve: Curve, k1: Array, k2: Array, rho: Array) -> Array:
     terms = BLOCK * (1 + int(np.argmax(enough))) if enough[-1] else most
     result = mehler_sum(first.coefficients(terms), second.coefficients(terms), rho, terms)
     if not enough[-1] and (beyond := size > _reach(most, first.left(), second.left())).any():
-        picked = (np.broadcast_to(array, rho.shape)[beyond] for array in (k1, k2, rho))
-        result[beyond] = _by_panels(curve, *picked)
+        result[beyond] = _by_panels(curve, k1, k2, rho, beyond)
     if has_parallel:
         # Signals that stay parallel must do so exactly: the next jump would magnify any rounding.
         square1, square2 = (
@@ -56,23 +64,40 @@ def _reach(terms: Any, left1: Array, left2: Array) -> Array:
     return np.asarray(factor1 * factor2)
 
 
-def _by_panels(curve: Curve, k1: Array, k2: Array, rho: Array) -> Array:
-    def scale(log_std: Array) -> Array:
-        return np.sqrt(np.maximum(mean_square(curve, np.exp(2 * log_std)), 1e-300))
-
-    result = np.empty(len(rho))
+def _by_panels(curve: Curve, k1: Array, k2: Array, rho: Array, chosen: Array) -> Array:
+    uses = _LATER_TILES if rho.size >= _TILE else 1
+    k1, k2, rho = (np.broadcast_to(array, rho.shape)[chosen] for array in (k1, k2, rho))
     # A variance of 0 has rho = 0, and so never comes here.
-    smaller, larger = np.log(np.minimum(k1, k2)) / 2, np.log(np.maximum(k1, k2)) / 2
-    points = np.stack([smaller, larger - smaller, np.arccos(np.abs(rho))], axis=1)
-    for opposed in (False, True):
+    smaller, larger, size = np.minimum(k1, k2), np.maximum(k1, k2), np.abs(rho)
+    unit = min(1, 16 ** np.floor(np.log2(smaller.min()) / 8 + 0.5))
+    blurs = np.sqrt(smaller * (1 - size) * (1 + size))
+    slopes = size * np.sqrt(smaller / larger)
+    points = np.stack([np.log(larger) / 2, -np.log(slopes), np.log1p(blurs / unit)], axis=1)
+    result = np.empty(len(rho))
+    for sign in (1, -1):
+        side = sign * rho > 0
+        result[side] = tabulated(_Normalised(curve, sign, unit), points[side], uses)
+    return np.asarray(result * _scale(curve, smaller) * _scale(curve, larger))
 
-        def normalised(at: Array, opposed: bool = opposed) -> Array:
-            first, second = at[:, 0], at[:, 0] + at[:, 1]
-            angle = np.pi - at[:, 2] if opposed else at[:, 2]
-            value = pair_average(curve, curve, np.exp(second), np.exp(first), angle)
-            return np.asarray(value / scale(first) / scale(second))
 
-        chosen = (rho < 0) == opposed
-        distinct, copies = np.unique(points[chosen], axis=0, return_inverse=True)
-        result[chosen] = tabulated(normalised, distinct)[copies]
-    return np.asarray(result * scale(smaller) * scale(larger))
+class _Normalised(NamedTuple):
+    """The average over its bound, with z2 = sign slope z1 + blur v for the wider z1.
+
+    Its axes are log std(z1), -log slope and log(1 + blur / unit).
+    """
+
+    curve: Curve
+    sign: int
+    unit: float  # blurs matter by their ratio above it, and by their size below
+
+    def __call__(self, top: Array, drops: Array) -> Array:
+        curve, factors = self.curve, np.exp(-drops)
+        std, slope, blur = np.exp(top[:, 0]), np.exp(-top[:, 1]), self.unit * np.expm1(top[:, 2])
+        value = shrunk_averages(curve, curve, std, self.sign * slope * std, blur, factors)
+        first = np.outer(std, factors) ** 2
+        second = first * slope[:, None] ** 2 + blur[:, None] ** 2
+        return np.asarray(value / _scale(curve, first) / _scale(curve, second))
+
+
+def _scale(curve: Curve, k: Array) -> Array:
+    return np.sqrt(np.maximum(mean_square(curve, k), 1e-300))

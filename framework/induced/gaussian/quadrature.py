@@ -61,16 +61,25 @@ def legendre_rule(low: Array, high: Array, order: int) -> tuple[Array, Array]:
 
 
 def gaussian_rule(cuts: Array, reach: float, step: float, order: int) -> tuple[Array, Array, Array]:
-    """A rule for a standard normal u, for each row of `cuts`: the u at which panels must end.
+    """`panel_rule`, for a standard normal u."""
+    owner, u, weights = panel_rule(cuts, reach, step, order)
+    return owner, u, weights * density(u)
+
+
+def panel_rule(cuts: Array, reach: float, step: float, order: int) -> tuple[Array, Array, Array]:
+    """A rule on |u| < reach for each row of `cuts`: the u at which panels must end.
 
     Returns the row that each panel belongs to, and nodes and weights of shape (panel, order).
     """
-    grid = np.linspace(-reach, reach, int(np.ceil(2 * reach / step)) + 1)
+    grid = panel_grid(reach, step)
     cuts = np.clip(np.nan_to_num(cuts, nan=reach), -reach, reach)
     edges = np.sort(np.hstack([np.broadcast_to(grid, (len(cuts), len(grid))), cuts]), axis=1)
     owner, panel = np.nonzero(edges[:, 1:] > edges[:, :-1])
-    u, weights = legendre_rule(edges[owner, panel], edges[owner, panel + 1], order)
-    return owner, u, weights * density(u)
+    return owner, *legendre_rule(edges[owner, panel], edges[owner, panel + 1], order)
+
+
+def panel_grid(reach: float, step: float) -> Array:
+    return np.linspace(-reach, reach, int(np.ceil(2 * reach / step)) + 1)
 
 
 def average(curve: Curve, k: Any, integrand: Callable[[Array, Array], Array], power: int) -> Array:
