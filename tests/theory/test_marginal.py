@@ -6,6 +6,7 @@ from scipy import special, stats
 import induced
 from helpers import assert_close, assert_mean, case_network, numpy_mlp, reference
 from induced import InducedError, InducedWarning
+from induced.theory.log_stencil import lagrange, sum_stencil
 
 
 @reference("moments")
@@ -93,3 +94,17 @@ def test_a_zero_input_and_bad_arguments(x):
         induced.marginal(net, x)
     with pytest.raises(InducedError, match="between 0 and 1"):
         law.ppf(2)
+
+
+def test_running_sums_give_the_same_weights_as_every_gap_listed():
+    step, order, size = 0.1, 16, 300
+    stencil = sum_stencil(step, order)
+    law = np.exp(-0.002 * (np.arange(size) - 200.0) ** 2)
+    first, weights = lagrange(np.log1p(np.exp(-step * np.arange(size))) / step, order)
+    weights[0] /= 2
+    expected = np.zeros((size, stencil.weights.shape[1]))
+    for gap in range(size):
+        at = first[gap] - stencil.start
+        expected[gap:, at : at + order] += np.outer(law[: size - gap], weights[gap])
+    error = stencil.over_smaller(law[None])[0] - expected
+    assert (np.abs(error) <= 1e-13 * np.cumsum(law)[:, None]).all()

@@ -9,13 +9,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from scipy import sparse, special
+from scipy import sparse
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
+from induced.core.progress import bar_if_slow
 from induced.gaussian.quadrature import Curve, density, legendre_rule
 from induced.model.curves import Curves, curves_of
+from induced.theory.log_stencil import lagrange, sum_stencil
 from induced.theory.stages import Stage
 
 _BLOCK = 16  # nodes whose transitions are computed together
@@ -49,7 +50,7 @@ class Chain:
         self._distinct_blocks = functools.cache(self._find_distinct_blocks)
         self._sum = functools.cache(self._sum_of_squares)
         law = Laws(0, np.array([[float(k1 > 0)]]), np.array([float(k1 == 0)]))
-        for stage in stages:
+        for stage in bar_if_slow("marginal", iterable=stages, unit="layer"):
             law = self._next_layer(law, stage)
         self.logs, self.weights, self.atom = self._logs(law), law.weights[0], float(law.atoms[0])
         self._sum.cache_clear()
@@ -124,7 +125,7 @@ class Chain:
     def _project(self, logs: Array, masses: Array, atoms: Array) -> Laws:
         if not len(logs):
             return Laws(0, np.zeros((len(atoms), 1)), atoms)
-        first, weights = _lagrange((logs - self.origin) / self.step, self.resolution.order)
+        first, weights = lagrange((logs - self.origin) / self.step, self.resolution.order)
         columns = (first - first.min())[:, None] + np.arange(weights.shape[1])
         starts = np.arange(0, weights.size + 1, weights.shape[1])
         spreading = sparse.csr_array((weights.ravel(), columns.ravel(), starts))
@@ -136,22 +137,18 @@ class Chain:
         stop = max(laws.start + laws.weights.shape[1] for laws in (a, b))
         size = stop - start
         p, q = (np.pad(w, ((0, 0), (at - start, stop - at - w.shape[1]))) for at, w, _ in (a, b))
-        rise = np.log1p(np.exp(-self.step * np.arange(size))) / self.step
-        gaps = self._project(self.origin + self.step * rise, np.eye(size), a.atoms)
-        stencil = gaps.weights[::-1].copy()
-        stencil[-1] /= 2  # equal nodes are met from both sides
-
-        def above(larger: Array, smaller: Array) -> Array:
-            windows = sliding_window_view(np.pad(smaller, ((0, 0), (size - 1, 0))), size, axis=1)
-            below = [np.ascontiguousarray(window) @ stencil for window in windows]
-            return np.asarray(larger[..., None] * below)
-
-        landed = 2 * above(p, p) if a is b else above(p, q) + above(q, p)
-        total = np.zeros((len(p), size + stencil.shape[1] - 1))
-        for shift in range(stencil.shape[1]):
+        stencil = sum_stencil(self.step, self.resolution.order)
+        if a is b:
+            landed = 2 * p[..., None] * stencil.over_smaller(p)
+        else:
+            landed = p[..., None] * stencil.over_smaller(q) + q[..., None] * stencil.over_smaller(p)
+        total = np.zeros((len(p), size + landed.shape[2] - 1))
+        for shift in range(landed.shape[2]):
             total[:, shift : shift + size] += landed[..., shift]
-        total[:, -gaps.start : size - gaps.start] += a.atoms[:, None] * q + b.atoms[:, None] * p
-        return self._trimmed(Laws(start + gaps.start, total, a.atoms * b.atoms))
+        total[:, -stencil.start : size - stencil.start] += (
+            a.atoms[:, None] * q + b.atoms[:, None] * p
+        )
+        return self._trimmed(Laws(start + stencil.start, total, a.atoms * b.atoms))
 
     def _trimmed(self, laws: Laws) -> Laws:
         if not laws.weights.any():
@@ -165,18 +162,6 @@ class Chain:
         matter = np.flatnonzero((np.array(shares) > np.log(self.resolution.negligible)).any((0, 1)))
         weights = laws.weights[:, matter[0] : matter[-1] + 1]
         return Laws(laws.start + int(matter[0]), weights, laws.atoms)
-
-
-def _lagrange(positions: Array, order: int) -> tuple[Array, Array]:
-    """The first of the `order` nodes around each position, and their weights."""
-    first = np.floor(positions).astype(int) - order // 2 + 1
-    nodes = np.arange(order)
-    offsets = (positions - first)[:, None] - nodes
-    ones = np.ones((len(positions), 1))
-    before = np.cumprod(np.hstack([ones, offsets[:, :-1]]), axis=1)
-    after = np.cumprod(np.hstack([ones, offsets[:, :0:-1]]), axis=1)[:, ::-1]
-    scale = special.factorial(nodes) * special.factorial(nodes[::-1]) * (-1.0) ** nodes[::-1]
-    return first, before * after / scale
 
 
 def _resolve_logarithm(

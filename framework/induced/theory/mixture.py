@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from induced.core.arrays import Array
+from induced.core.threads import one_blas_thread
 from induced.theory.log_grid import Chain, Resolution
 from induced.theory.stages import Stage
 
@@ -29,7 +30,12 @@ class MixtureLaw:
     """Each method also returns how far the coarser grid is from its result."""
 
     def __init__(self, k1: float, stages: list[Stage]) -> None:
-        self._chain = functools.cache(lambda level, tilt: Chain(k1, stages, _LADDER[level], tilt))
+        @functools.cache
+        def chain(level: int, tilt: int) -> Chain:
+            with one_blas_thread():
+                return Chain(k1, stages, _LADDER[level], tilt)
+
+        self._chain = chain
         before = math.inf
         for self._level in range(1, len(_LADDER)):
             self._grids = self._chain(self._level, 2), self._chain(self._level - 1, 2)
