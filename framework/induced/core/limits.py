@@ -15,6 +15,7 @@ MEMORY_SHARE = 0.75
 CACHE_BYTES = 250_000_000  # of compiled code
 REPORT_ROWS = 512
 KERNEL_ENTRIES = 10**12  # pairs of inputs, times pairs of positions
+KERNEL_CHUNKS = 1_000_000  # Dask's scheduler holds a task for each
 PAIRS_INPUTS = 32  # of finite_width(pairs=True), whose result has four input axes
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import pickle
-import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
@@ -11,7 +10,8 @@ from typing import Any
 
 from induced.core.errors import InducedError
 from induced.core.threads import one_blas_thread
-from induced.registry.loading import FILE_MODULE_PREFIX, catalogue
+from induced.registry.loading import catalogue
+from induced.registry.packing import pack
 from induced.sampling.random import STREAM
 from induced.sampling.sampler import Draws, Sampler
 from induced.sampling.schedule import Chunk, Workers, draw_on_all_devices
@@ -116,14 +116,7 @@ def _wait_for_a_worker(client: Any) -> None:
 
 
 def _pack(sampler: Sampler) -> bytes:
-    import cloudpickle
-
-    # No worker can import a plugin that came from a file, so its code travels along.
-    for name, module in list(sys.modules.items()):
-        if name.startswith(FILE_MODULE_PREFIX):
-            cloudpickle.register_pickle_by_value(module)
-    arguments = sampler.root, sampler.x, sampler.seed, sampler.request
-    return bytes(cloudpickle.dumps((STREAM, arguments)))
+    return pack((STREAM, (sampler.root, sampler.x, sampler.seed, sampler.request)))
 
 
 @functools.lru_cache(maxsize=4)
