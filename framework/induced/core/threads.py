@@ -1,13 +1,20 @@
-"""This process's cores, and keeping BLAS from competing for them."""
+"""This process's cores: sharing work among them, and keeping BLAS from competing for them."""
 
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 import psutil
 import scipy.linalg  # noqa: F401  (loads the BLAS that JAX calls, so that it can be limited)
 from threadpoolctl import ThreadpoolController
+
+from induced.core.progress import bar_if_slow
+
+_is_task = ContextVar("is_task", default=False)
 
 
 def cores() -> int:
@@ -36,3 +43,30 @@ def one_blas_thread() -> Iterator[None]:
             _blas_users -= 1
             if _blas_users == 0:
                 _blas_limit.close()
+
+
+@contextmanager
+def as_one_task() -> Iterator[None]:
+    """For work that a scheduler runs beside more of its kind, and has given one core."""
+    token = _is_task.set(True)
+    try:
+        yield
+    finally:
+        _is_task.reset(token)
+
+
+def on_all_cores(what: str, fn: Callable[[Any], None], parts: Sequence[Any]) -> None:
+    """Call `fn` on each part, with a bar named `what` if that is slow. A task keeps to its core."""
+    with one_blas_thread(), ExitStack() as stack:
+        if _is_task.get():
+            for part in parts:
+                fn(part)
+            return
+        pool = ThreadPoolExecutor(cores())
+        stack.callback(pool.shutdown, cancel_futures=True)
+        bar = stack.enter_context(bar_if_slow(what, total=len(parts), unit="part", miniters=0))
+        for future in [pool.submit(fn, part) for part in parts]:
+            while not wait([future], timeout=0.5).done:
+                bar.update(0)  # its clock runs on through a long part
+            future.result()
+            bar.update()

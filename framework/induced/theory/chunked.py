@@ -15,6 +15,7 @@ from induced.core import limits
 from induced.core.arrays import Array
 from induced.core.checks import whole_number
 from induced.core.errors import InducedError
+from induced.core.threads import as_one_task
 from induced.registry.packing import pack
 
 # From rows of x, and of x2 or None for the same ones: (layer, input, ..., input2, ...).
@@ -76,6 +77,7 @@ class _Job:
         which is remembered, and which two threads may not do together."""
         return self.block(self.x[:1], None)
 
+    @as_one_task()
     def chunk(self, i: int, j: int) -> Array:
         rows, columns = (slice(at * self.side, (at + 1) * self.side) for at in (i, j))
         if self.x2 is not None:
