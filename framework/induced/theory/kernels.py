@@ -1,8 +1,8 @@
 """`kernel` and `ntk` at infinite width, computed tile by tile."""
 
+import functools
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ import xarray as xr
 from induced.core import limits
 from induced.core.arrays import Array, Shape
 from induced.core.errors import InducedError, NoTheory
-from induced.core.threads import cores, one_blas_thread
+from induced.core.threads import cores, on_all_cores
 from induced.model.curves import NeedsNumbers
 from induced.model.inputs import as_inputs
 from induced.model.kernel import Kernel, NeedsAllPairs, overflow_error
@@ -20,6 +20,7 @@ from induced.model.layers import Layer
 from induced.model.network import Network, require_network
 from induced.model.node import is_traced
 from induced.model.precision import in_dtype
+from induced.theory.chunked import lazy_kernel
 from induced.theory.shapes import count_taps
 
 _TILE_ENTRIES = 2**18
@@ -27,21 +28,27 @@ _COMPILE_FROM = 100_000  # entries; for fewer, NumPy is done before XLA has comp
 _LIVE_BLOCKS = 20  # arrays of a tile's size that a walk holds at once
 
 
-def kernel(net: Network, x: Any, x2: Any = None, layers: bool = False) -> xr.DataArray:
+def kernel(
+    net: Network, x: Any, x2: Any = None, layers: bool = False, *, chunks: int | None = None
+) -> xr.DataArray:
     """E[f(x) f(x2)] for one output neuron, as the hidden widths go to infinity.
 
     Dimensions are (input, input2), after (layer) with `layers=True`. A layer that has positions
-    is averaged over them.
+    is averaged over them. With `chunks`, it is a lazy Dask array in blocks of so many rows.
     """
-    return _labelled(net, x, x2, layers, "kernel")
+    return _labelled(net, x, x2, layers, "kernel", chunks)
 
 
-def ntk(net: Network, x: Any, x2: Any = None, layers: bool = False) -> xr.DataArray:
+def ntk(
+    net: Network, x: Any, x2: Any = None, layers: bool = False, *, chunks: int | None = None
+) -> xr.DataArray:
     """The infinite-width neural tangent kernel, for learning rates cw / fan-in and cb."""
-    return _labelled(net, x, x2, layers, "ntk")
+    return _labelled(net, x, x2, layers, "ntk", chunks)
 
 
-def _labelled(net: Network, x: Any, x2: Any, layers: bool, name: str) -> xr.DataArray:
+def _labelled(
+    net: Network, x: Any, x2: Any, layers: bool, name: str, chunks: int | None
+) -> xr.DataArray:
     if is_traced((net, x, x2)):
         call = "kernel_fn(net, x, ntk=True)" if name == "ntk" else "kernel_fn(net, x)"
         raise InducedError(
@@ -52,7 +59,12 @@ def _labelled(net: Network, x: Any, x2: Any, layers: bool, name: str) -> xr.Data
     second = first if x2 is None else as_inputs(x2, "x2")
     require_same_features(first.values, second.values)
     other = None if x2 is None else second.values
-    values = kernel_values(net.root, first.values, other, layers, name)
+    block = functools.partial(kernel_values, net.root, layers=layers, kind=name)
+    values = (
+        block(first.values, other)
+        if chunks is None
+        else lazy_kernel(block, first.values, other, chunks)
+    )
     coords = {"input": first.labels, "input2": second.labels}
     if layers:
         coords = {"layer": np.arange(1, len(values) + 1)} | coords
@@ -91,7 +103,9 @@ def kernel_values(
     count = max(1, taps) if layers else 1
     rows2 = len(x if x2 is None else x2)
     needed = 8 * count * len(x) * rows2
-    limits.require_memory("This kernel", needed, "Use fewer rows, or x2= for one block at a time.")
+    limits.require_memory(
+        "This kernel", needed, "Use fewer rows, or chunks= for a block at a time."
+    )
     try:
         tiling = _Tiling(root, x, x2, layers and taps > 0, kind, all_pairs=False)
         tiling.probe()
@@ -146,8 +160,7 @@ class _Tiling:
             if self.symmetric:
                 result[:, columns, rows] = values.mT
 
-        with one_blas_thread(), ThreadPoolExecutor(cores()) as pool:
-            list(pool.map(fill_tile, tiles))
+        on_all_cores("kernel", fill_tile, tiles)
         return result
 
     def _tile(self, a: Array, b: Array, how: Callable[..., Any]) -> Array:
