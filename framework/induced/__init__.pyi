@@ -23,6 +23,7 @@ from .model.layers import Dense as Dense
 from .model.layers import Input as Input
 from .model.layers import Layer as Layer
 from .model.layers import Pointwise as Pointwise
+from .model.layers import Product as Product
 from .model.layers import Residual as Residual
 from .model.layers import Serial as Serial
 from .model.layers import Tap as Tap
@@ -33,7 +34,11 @@ from .model.repeat import Repeat as Repeat
 from .model.repeat import stack as stack
 from .montecarlo.conditional import joint as joint
 from .montecarlo.conditional import transition as transition
+from .montecarlo.empirical import empirical_ntk as empirical_ntk
+from .montecarlo.kernels import kernel as kernel
+from .montecarlo.kernels import ntk as ntk
 from .montecarlo.moments import moments as moments
+from .montecarlo.spectrum import jacobian_spectrum as jacobian_spectrum
 from .registry.build import activation as activation
 from .registry.build import instead_of as instead_of
 from .registry.build import network as network
@@ -47,6 +52,8 @@ from .subject.adapter import Framework as Framework
 from .subject.adapter import Parameter as Parameter
 from .subject.batch import Batch as Batch
 from .subject.finding import Finding as Finding
+from .subject.gradients import GradientBlock as GradientBlock
+from .subject.gradients import RowGradients as RowGradients
 from .subject.graph import Graph as Graph
 from .subject.graph import WeightUse as WeightUse
 from .subject.profile import Profile as Profile
@@ -59,8 +66,6 @@ from .theory.finite_width import finite_width as finite_width
 from .theory.fixed_point import FixedPoint as FixedPoint
 from .theory.fixed_point import fixed_point as fixed_point
 from .theory.kernel_fn import kernel_fn as kernel_fn
-from .theory.kernels import kernel as kernel
-from .theory.kernels import ntk as ntk
 from .theory.marginal import Marginal as Marginal
 from .theory.marginal import marginal as marginal
 from .tuning.calibrate import calibrate as calibrate

@@ -8,6 +8,8 @@ from induced_plugins.activations import ACTIVATIONS
 from induced_plugins.checks import CHECKS
 from induced_plugins.cnn import cnn
 from induced_plugins.frameworks import FRAMEWORKS
+from induced_plugins.gcn import gcn
+from induced_plugins.glu import glu
 from induced_plugins.mlp import mlp
 from induced_plugins.priors import PRIORS
 from induced_plugins.resnet import resnet
@@ -22,7 +24,15 @@ def induced_activations() -> dict[str, Callable[..., Any]]:
 
 @induced.hookimpl
 def induced_architectures() -> dict[str, Callable[..., induced.Layer]]:
-    return {"mlp": mlp, "resnet": resnet, "cnn": cnn, "rnn": rnn, "transformer": transformer}
+    return {
+        "mlp": mlp,
+        "resnet": resnet,
+        "cnn": cnn,
+        "rnn": rnn,
+        "transformer": transformer,
+        "glu": glu,
+        "gcn": gcn,
+    }
 
 
 @induced.hookimpl

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -70,6 +70,8 @@ class Flatten(Layer):
 
 
 class MeanOverPositions(Layer):
+    mixes_positions: ClassVar[bool] = True
+
     def __call__(self, name: str, s: Array) -> Array:
         return s.mean(axis=tuple(range(1, s.ndim - 1)))
 

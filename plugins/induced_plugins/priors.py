@@ -72,6 +72,9 @@ class Orthogonal(Prior):
     def unit(self, width: int, fan_in: int) -> Any:
         return _Haar(event_shape=(width, fan_in))
 
+    def spectrum_variance(self, width: int, fan_in: int) -> float:
+        return max(width / fan_in - 1, 0.0)
+
     def unit_code(self) -> str:
         return f"{_ORTHOGONAL_CODE}return q"
 
@@ -104,6 +107,10 @@ class Mirrored(Prior):
         rows = _pairing(width, width, self.pairs_outputs)
         columns = _pairing(fan_in, self.channels or fan_in, self.pairs_inputs)
         return _Paired(rows, columns)
+
+    def spectrum_variance(self, width: int, fan_in: int) -> float:
+        """Of the block U."""
+        return max(width / fan_in - 1, 0.0)
 
     def unit_bias(self, width: int) -> Any:
         return dist.Delta(jnp.ones(width)) if self.same_bias else None

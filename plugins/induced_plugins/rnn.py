@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 import induced
-from induced import Dense, InducedError, Input, Pointwise, Serial, Tap
+from induced import Dense, InducedError, Input, Kernel, Pointwise, Serial, Tap
 from induced_plugins.parts import PriorFamily
 
 
@@ -25,6 +25,15 @@ class Recurrence(induced.Layer):
 
         # h(0) = 0, so the first preactivation is its drive alone.
         return jax.lax.scan(step, s[:, 0], s[:, 1:].swapaxes(0, 1))[0]
+
+    def kernel(self, name: str, k: Kernel) -> Kernel:
+        # At infinite width, the last steps of sequences of one length have the kernel and NTK
+        # that new weights at each step would give (Yang, 2019; Alemohammad and others, 2020).
+        def step(z: Kernel, drive: Kernel) -> Kernel:
+            hidden = z.pointwise(name, self.activation)
+            return drive.add(self.prior.weights_kernel(name, hidden, k.width))
+
+        return k.fold(step)
 
 
 def rnn(

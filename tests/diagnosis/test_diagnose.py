@@ -58,11 +58,12 @@ def test_gradients_by_theory_and_by_draws_agree():
     np.testing.assert_allclose(by_theory - by_theory[-1], by_draws - by_draws[-1], atol=0.25)
 
 
-def test_what_has_no_theory_is_judged_by_draws():
+def test_an_rnn_is_judged_by_theory_and_what_has_none_by_draws():
     steps = np.random.default_rng(0).normal(size=(4, 60, 3))
     rnn = induced.diagnose(induced.network("rnn", width=128, cw=[0.3, 9, 1]), steps, draws=64)
-    assert (rnn.method, "chaotic" in codes(rnn)) == ("draws", True)
-    assert "Recurrence at layer2" in repr(rnn)
+    assert (rnn.method, "chaotic" in codes(rnn)) == ("theory", True)
+    attention = induced.network("transformer", blocks=1, width=8)
+    assert "Attention at layer2" in repr(induced.diagnose(attention, steps[:, :3], draws=8))
     module = eqx.nn.MLP(13, 1, 64, 4, jnp.tanh, key=jax.random.key(0))
     found = induced.diagnose(induced.from_module(module, cw=0.02), X, draws=64, rows=4)
     assert codes(found) == {"vanishing", "vanishing_gradients"}

@@ -130,8 +130,6 @@ def test_clear_errors(architecture, options, shape, message):
 
 
 def test_missing_rules_name_the_layer():
-    with pytest.raises(NoTheory, match="Recurrence at layer2"):
-        induced.kernel(induced.network("rnn"), SEQUENCES)
     with pytest.raises(NoTheory, match="Attention at layer2"):
         induced.ntk(induced.network("transformer"), SEQUENCES)
     with pytest.raises(NoTheory, match="Residual at layer2"):

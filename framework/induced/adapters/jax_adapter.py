@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from induced.adapters.jax_gradients import JaxGradients
 from induced.adapters.walk import Value, Walk
 from induced.core.arrays import Array
 from induced.model.node import is_traced
@@ -97,6 +98,16 @@ class JaxAdapter(Adapter):
 
     def graph(self, batch: Batch) -> Graph:
         return _Program(self, batch).graph
+
+    def row_gradients(self, batch: Batch) -> JaxGradients:
+        def forward(values: dict[str, Any], arrays: list[Any]) -> Any:
+            def f(one: Batch, _: None) -> Any:
+                return main_output(self.apply(values, one, None, None))[0]
+
+            return self.over_inputs(f, batch.holding(arrays), None)
+
+        learning = [path for path, parameter in self.parameters().items() if parameter.trainable]
+        return JaxGradients(forward, self.arrays(), _as_jax(batch), learning)
 
     def record(
         self,

@@ -1,9 +1,11 @@
 """The record that infinite-width rules work on."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
 from induced.core.arrays import Array
@@ -17,10 +19,7 @@ from induced.model.node import N, Node, evolve, is_traced
 # A correlation within this many roundings of +-1 is taken as +-1: a kink would magnify the gap.
 _PARALLEL = 8
 
-
-class NeedsAllPairs(Exception):
-    """A rule mixes positions, so the walk must start again and follow every pair of them."""
-
+BY_DRAWS = 'With method="draws", induced.kernel and induced.ntk take any network.'
 
 _ALIASES = {"finite": "is_data", "fresh": "has_new_weights"}
 
@@ -47,8 +46,8 @@ class Kernel(Node):
     """Second moments, averaged over neurons, of the signals of two blocks of inputs.
 
     Every array has the axes (position, position2, input, input2), with positions flattened. A
-    signal without positions has one. Until a rule needs more, only equal positions are followed,
-    and position2 has length 1.
+    signal without positions has one. Unless a layer declares `mixes_positions` or the caller asks
+    for positions, only equal positions are followed, and position2 has length 1.
 
     Arrays are NumPy's or JAX's: use operators, or the module `xp`. Methods return new records.
     """
@@ -68,6 +67,8 @@ class Kernel(Node):
     learns: bool = True  # if not, `ntk` carries only a perturbation of the input
     history: tuple[Any, ...] | None = None  # (tap, input, input2) arrays, where they are asked for
     differentiable: bool = False  # under `kernel_fn`, where no average may leave the trace
+    is_gathered: bool = False  # its features come from several positions, and so differ in law
+    rehearsal: Callable[[], None] | None = None  # in a trial walk, to be called by a mixing rule
 
     BLOCKS: ClassVar = ("cross", "left", "right")
 
@@ -103,7 +104,9 @@ class Kernel(Node):
         second = self.left if block == "left" else self.right
         if not self.all_pairs:
             return first, second
-        return self._diagonal(first)[:, None], self._diagonal(second)[None]
+        # Where mixed positions cancel, rounding may leave a variance below 0.
+        first, second = (self.xp.where(v < 0, 0, v) for v in map(self._diagonal, (first, second)))
+        return first[:, None], second[None]
 
     def divide(self, fn: Callable[[Any], Any]) -> "Kernel":
         """Each signal divided by `fn` of its own variance."""
@@ -140,24 +143,114 @@ class Kernel(Node):
                 for at, w in zip(sources.T, weights.T)
             )
 
-        width = self.width * sources.shape[1]
-        return self.map(gathered).replace(positions=positions, width=width, gaussian=False)
+        return self.map(gathered).replace(
+            positions=positions,
+            width=self.width * sources.shape[1],
+            gaussian=False,
+            is_gathered=self.is_gathered or sources.shape[1] > 1,
+        )
+
+    def take(self, index: Any) -> "Kernel":
+        """The positions that a slice or an array of numbers picks, counted flat. A single number
+        gives a signal without positions."""
+        picked = np.arange(len(self.cross))[index]
+        at = picked.ravel()
+        taken = self.map(lambda block: block[at[:, None], at] if self.all_pairs else block[at])
+        return taken.replace(positions=picked.shape)
+
+    def mix(self, matrix: Any, positions: tuple[int, ...] | None = None) -> "Kernel":
+        """New position p is the sum over q of `matrix[p, q]` times old position q, counted flat.
+
+        `positions` is the new shape, by default one axis. Any stack of slices, shifts or means is
+        such a matrix. The layer must declare `mixes_positions`.
+        """
+        positions = (len(matrix),) if positions is None else positions
+        if tuple(matrix.shape) != (math.prod(positions), len(self.cross)):
+            raise InducedError(
+                f"A matrix of shape {tuple(matrix.shape)} cannot turn the positions "
+                f"{self.positions} into {positions}."
+            )
+        if not self._has_all_pairs(len(matrix)):
+            return self.take(np.zeros(positions, int))
+        xp = jax.numpy if is_traced(matrix) else self.xp
+        options = {"optimize": True} if xp is np else {"precision": "highest"}
+        mixed = self.map(lambda k: xp.einsum("pq,qrab,sr->psab", matrix, k, matrix, **options))
+        # Equal signals must stay equal, which long sums do not ensure: a kink magnifies the gap.
+        own = self._diagonal(self.left) + self._diagonal(self.right)
+        gap = own - 2 * self._diagonal(self.cross)
+        is_equal = (gap <= _PARALLEL * np.finfo(gap.dtype).eps * own).all(axis=0)
+        itself = np.eye(len(matrix), dtype=bool)[..., None, None]
+        cross = xp.where(itself & is_equal, (mixed.left + mixed.right) / 2, mixed.cross)
+        return mixed.replace(cross=cross, positions=positions)
 
     def average_positions(self) -> "Kernel":
-        if not self.all_pairs and len(self.cross) > 1:
-            raise NeedsAllPairs
+        """The mean over all positions. The layer must declare `mixes_positions`."""
+        self._has_all_pairs(1)
         return self.map(lambda block: block.mean(axis=(0, 1), keepdims=True)).replace(positions=())
+
+    def concatenate(self, *others: "Kernel") -> "Kernel":
+        """This signal and the others, one after another along one axis of positions.
+
+        They must be uncorrelated, as signals that end in different affine maps are. To stack
+        parts of one signal, use `take` or `mix`.
+        """
+        parts = (self, *others)
+        xp, ends = self.xp, np.cumsum([len(part.cross) for part in parts])
+
+        def joined(*blocks: Any) -> Any:
+            if self.all_pairs:
+                pads = [(end - len(block), ends[-1] - end) for block, end in zip(blocks, ends)]
+                blocks = tuple(xp.pad(k, ((0, 0), p, (0, 0), (0, 0))) for k, p in zip(blocks, pads))
+            return xp.concatenate(blocks)
+
+        return _combined(parts, joined).replace(positions=(int(ends[-1]),))
+
+    def fold(self, step: Callable[["Kernel", "Kernel"], "Kernel"]) -> "Kernel":
+        """A recurrence: the state starts as the first position, and `step(state, position)` takes
+        in each later one. Returns the last state. Under JAX the steps are scanned."""
+        count = len(self.cross)
+        bare = self.replace(history=None, positions=())
+        along = bare.map(self._diagonal if self.all_pairs else lambda block: block[:, 0])
+
+        def position(i: Any) -> Kernel:
+            return along.map(lambda block: block[i][None, None])
+
+        state = position(0) if count == 1 else step(position(0), position(1))
+        if is_traced(state) and count > 2:
+            along = along.map(jax.numpy.asarray)
+            later = np.arange(2, count)
+            state = jax.lax.scan(lambda k, i: (step(k, position(i)), None), state, later)[0]
+        else:
+            state = functools.reduce(step, map(position, range(2, count)), state)
+        return state.replace(history=self.history)
+
+    def add(self, other: "Kernel") -> "Kernel":
+        """The sum of two signals that are independent, and of which one has mean 0."""
+        return _combined((self, other), lambda a, b: a + b)
+
+    def multiply(self, other: "Kernel") -> "Kernel":
+        """The product, entry by entry, of two signals that are independent."""
+        ntk = None if self.ntk is None else self.ntk * other.cross + self.cross * other.ntk
+        return _combined((self, other), lambda a, b: a * b).replace(ntk=ntk, gaussian=False)
 
     def affine(self, cw: Any, cb: Any, width: int) -> "Kernel":
         """Through new Gaussian weights and biases, which learn at the rates cw and cb."""
         blocks = {name: cb + cw * getattr(self, name) for name in self.BLOCKS}
         ntk = None if self.ntk is None else self.learns * blocks["cross"] + cw * self.ntk
         return self.replace(
-            **blocks, ntk=ntk, width=width, gaussian=True, is_data=False, has_new_weights=True
+            **blocks,
+            ntk=ntk,
+            width=width,
+            gaussian=True,
+            is_data=False,
+            has_new_weights=True,
+            is_gathered=False,
         )
 
     def pointwise(self, name: str, activation: Activation) -> "Kernel":
         self.require_gaussian(name, f"The activation {activation.label}")
+        if self.rehearsal:
+            return self.replace(gaussian=False)
         blocks, slope = [self._pairs(name, block) for block in self.BLOCKS], self.ntk is not None
         if self.differentiable:
             products = block_products(activation, *blocks, slope, self.all_pairs)
@@ -171,13 +264,25 @@ class Kernel(Node):
         if not self.gaussian:
             raise NoTheory(
                 f"{what} at {name} acts on a signal that is not Gaussian, and no formula covers "
-                "that. It must follow an affine map. induced.sample still works."
+                f"that. It must follow an affine map. {BY_DRAWS}"
             )
 
     def summary(self) -> Any:
         """The NTK if it is followed, else the kernel: (input, input2), averaged over positions."""
         block = self.cross if self.ntk is None else self.ntk
         return (self._diagonal(block) if self.all_pairs else block[:, 0]).mean(axis=0)
+
+    def _has_all_pairs(self, new_positions: int) -> bool:
+        """False only in a rehearsal, which is told that they are needed."""
+        if self.all_pairs or len(self.cross) == new_positions == 1:
+            return True
+        if self.rehearsal is None:
+            raise InducedError(
+                "A layer's rule mixes positions without saying so. Give its class the line "
+                "`mixes_positions = True`."
+            )
+        self.rehearsal()
+        return False
 
     def _diagonal(self, block: Any) -> Any:
         return block[np.arange(len(block)), np.arange(len(block))]
@@ -194,6 +299,18 @@ class Kernel(Node):
         if is_traced(rho) or max(rho.max(), -rho.min()) >= parallel:
             rho = xp.where(xp.abs(rho) >= parallel, xp.sign(rho), rho)
         return Pairs(k1, k2, getattr(self, block), rho)
+
+
+def _combined(parts: Sequence[Kernel], fn: Callable[..., Any]) -> Kernel:
+    """`fn` of the parts, block by block. The last part says how far the walk has come."""
+    names = Kernel.BLOCKS if parts[0].ntk is None else (*Kernel.BLOCKS, "ntk")
+    return parts[-1].replace(
+        **{name: fn(*(getattr(part, name) for part in parts)) for name in names},
+        gaussian=all(part.gaussian for part in parts),
+        is_data=any(part.is_data for part in parts),
+        has_new_weights=all(part.has_new_weights for part in parts),
+        is_gathered=any(part.is_gathered for part in parts),
+    )
 
 
 def overflow_error(where: str) -> InducedError:

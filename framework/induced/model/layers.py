@@ -8,7 +8,7 @@ from induced.core import limits
 from induced.core.checks import whole_number
 from induced.core.errors import InducedError, NoTheory
 from induced.model.activation import Activation
-from induced.model.kernel import Kernel
+from induced.model.kernel import BY_DRAWS, Kernel
 from induced.model.node import Node
 from induced.model.passes import current_pass
 from induced.model.prior import Prior
@@ -25,14 +25,14 @@ class Layer(Node):
     # Whether, as the root of a network, it takes an integer x as it is: tokens, say.
     takes_integers: ClassVar[bool] = False
 
+    # Whether its rule needs the covariances between different positions, as `Kernel.mix` does.
+    mixes_positions: ClassVar[bool] = False
+
     def __call__(self, name: str, s: jax.Array) -> jax.Array:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, name, s).")
 
     def kernel(self, name: str, k: Kernel) -> Kernel:
-        raise NoTheory(
-            f"{type(self).__name__} at {name} has no infinite-width rule. induced.sample, "
-            "induced.moments and induced.diagnose work from draws instead."
-        )
+        raise NoTheory(f"{type(self).__name__} at {name} has no infinite-width rule. {BY_DRAWS}")
 
     def prepared(self, x: Any) -> "Layer":
         """As the root of a network, a chance to see the concrete x before it is traced."""
@@ -154,11 +154,51 @@ class Residual(Layer):
         if k.is_data or not update.has_new_weights or not (k.gaussian or update.gaussian):
             raise NoTheory(
                 f"The Residual at {name} has no infinite-width rule: it needs an affine map before "
-                "it and one in its body, and one of its two paths must end in an affine map."
+                "it and one in its body, and one of its two paths must end in an affine map. "
+                + BY_DRAWS
             )
-        skipped, update = k.scale(self.skip), update.scale(self.branch)
-        names = [name for name in (*k.BLOCKS, "ntk") if getattr(k, name) is not None]
-        sums = {name: getattr(skipped, name) + getattr(update, name) for name in names}
-        return update.replace(
-            **sums, gaussian=k.gaussian and update.gaussian, has_new_weights=k.has_new_weights
-        )
+        total = k.scale(self.skip).add(update.scale(self.branch))
+        return total.replace(has_new_weights=k.has_new_weights)
+
+
+class Product(Layer):
+    """a(s) * b(s), entry by entry: two branches of one shape, as in a gated unit.
+
+    Affine maps in the two branches need different names, as in `Dense(width, prior, "gate")`.
+    At infinite width the kernel is Ka Kb and the NTK is Ta Kb + Ka Tb, exactly, provided that
+    one branch has an affine map of its own and neither is x itself.
+    """
+
+    a: Layer
+    b: Layer
+
+    def __post_init__(self) -> None:
+        for branch in (self.a, self.b):
+            if not isinstance(branch, Layer):
+                raise InducedError(f"Product takes two layers, but got {branch!r}.")
+
+    def __call__(self, name: str, s: jax.Array) -> jax.Array:
+        run = current_pass()
+        with run.active():
+            first = self.a(name, s)
+            second = self.b(run.path(name), s)
+        if first.shape != second.shape:
+            raise InducedError(
+                f"The branches of the Product at {name} give the shapes {first.shape} and "
+                f"{second.shape}. They must give the same."
+            )
+        return first * second
+
+    def kernel(self, name: str, k: Kernel) -> Kernel:
+        start = k.replace(has_new_weights=False)
+        a = self.a.kernel(name, start)
+        b = self.b.kernel(f"layer{a.layer}", start.replace(layer=a.layer, history=a.history))
+        is_independent = a.has_new_weights or b.has_new_weights
+        if a.is_data or b.is_data or not is_independent or (a.is_gathered and b.is_gathered):
+            raise NoTheory(
+                f"The Product at {name} has no infinite-width rule: neither branch may be x "
+                "itself, and one needs an affine map of its own, after any gathering of "
+                f"positions. {BY_DRAWS}"
+            )
+        is_new = k.has_new_weights or (a.has_new_weights and b.has_new_weights)
+        return a.multiply(b).replace(has_new_weights=is_new)

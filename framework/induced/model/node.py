@@ -80,16 +80,22 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def foreign_classes(tree: Any) -> set[type]:
-    """The classes of the Nodes in a tree, bases included, that did not come with induced.
-
-    Ours compute from their fields and arguments alone. Others may read anything.
-    """
+def node_classes(tree: Any) -> set[type]:
+    """The classes of the Nodes in a tree."""
     found: set[type] = set()
     waiting: list[Any] = [jax.tree.structure(tree)]
     while waiting:
         structure = waiting.pop()
         waiting += structure.children()
-        if data := structure.node_data():
-            found.update(data[0].__mro__ if issubclass(data[0], Node) else ())
+        if (data := structure.node_data()) and issubclass(data[0], Node):
+            found.add(data[0])
+    return found
+
+
+def foreign_classes(tree: Any) -> set[type]:
+    """The classes of the Nodes in a tree, bases included, that did not come with induced.
+
+    Ours compute from their fields and arguments alone. Others may read anything.
+    """
+    found = {base for cls in node_classes(tree) for base in cls.__mro__}
     return {cls for cls in found if cls.__module__.partition(".")[0] not in _OUR_PACKAGES}

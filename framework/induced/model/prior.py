@@ -11,7 +11,7 @@ from induced.core import limits
 from induced.core.checks import is_sequence, per_layer, real_number, whole_number
 from induced.core.errors import InducedError, NoTheory
 from induced.model.activation import labelled
-from induced.model.kernel import Kernel
+from induced.model.kernel import BY_DRAWS, Kernel
 from induced.model.node import Keywords, Node, evolve, is_traced
 from induced.model.passes import current_pass
 
@@ -19,8 +19,8 @@ from induced.model.passes import current_pass
 class Prior(Node):
     """Weights N(0, cw / fan-in) and biases N(0, cb).
 
-    A subclass changes the law of the weights by overriding `unit`. Only `Prior` itself is
-    collapsed by the sampler.
+    A subclass changes the law of the weights by overriding `unit`, and declares in class
+    variables what may be assumed of that law.
     """
 
     cw: Any
@@ -28,6 +28,10 @@ class Prior(Node):
 
     # False under `weight_std`, where cw is the variance of a weight whatever the fan-in.
     divides_by_fan_in: ClassVar[bool] = True
+
+    # Whether weights and biases are independent Gaussians, which the sampler may collapse and all
+    # formulas cover. It is not inherited: a subclass that keeps the law says so itself.
+    is_gaussian: ClassVar[bool] = True
 
     # Whether a subclass gives Gaussian neurons at infinite width, even from few features.
     gaussian_when_wide: ClassVar[bool] = False
@@ -37,6 +41,11 @@ class Prior(Node):
 
     # How many times as long as Gaussian weights its weights take to draw, roughly.
     draw_cost: ClassVar[float] = 1.0
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "is_gaussian" not in vars(cls):
+            cls.is_gaussian = False
 
     def unit(self, width: int, fan_in: int) -> Any:
         """The NumPyro distribution of a (width, fan_in) matrix whose entries have mean 0 and
@@ -56,9 +65,10 @@ class Prior(Node):
         `fan_in`. None where there is no such code."""
         return None
 
-    @property
-    def is_gaussian(self) -> bool:
-        return type(self) is Prior
+    def spectrum_variance(self, width: int, fan_in: int) -> float | None:
+        """For `induced.jacobian_spectrum`: the variance of the eigenvalues of W W^T over their
+        squared mean, for a large matrix of this shape. None where it is not known."""
+        return width / fan_in if self.is_gaussian else None
 
     def weight_variance(self, fan_in: int) -> Any:
         return self.cw / fan_in if self.divides_by_fan_in else self.cw
@@ -90,9 +100,13 @@ class Prior(Node):
         if not (self.is_gaussian or self.gaussian_when_wide):
             raise NoTheory(
                 f"{name} has {type(self).__name__} weights. A sum of these over finitely many "
-                "features is not Gaussian, so the formulas do not hold. induced.sample works."
+                f"features is not Gaussian, so the formulas do not hold. {BY_DRAWS}"
             )
         return k.affine(self.weight_variance(k.width) * k.width, self.cb, width)
+
+    def weights_kernel(self, name: str, k: Kernel, width: int) -> Kernel:
+        """The infinite-width rule of a product with `weights`, which has no bias."""
+        return evolve(self, cb=0.0).kernel(name, k, width)
 
     def require_single(self, name: str) -> None:
         for option, value in (("cw", self.cw), ("cb", self.cb)):

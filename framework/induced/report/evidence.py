@@ -11,19 +11,23 @@ import numpy as np
 import xarray as xr
 
 from induced.core.arrays import Array, Shape
-from induced.core.errors import InducedError, InducedWarning
+from induced.core.errors import InducedError, InducedWarning, NoTheory
 from induced.model.network import Network
 from induced.montecarlo.estimates import Estimate, Summands, estimate
 from induced.montecarlo.moments import output_summands
 from induced.montecarlo.signals import Measurements, correlation, signals_by_theory
+from induced.montecarlo.spectrum import ends_of, singular_values
 from induced.montecarlo.survey import Survey
 from induced.theory.criticality import CriticalPoint, critical, edge_at_variance, resolve
 from induced.theory.finite_width import finite_width
 from induced.theory.marginal import Marginal, marginal
+from induced.theory.spectrum import spectrum_moments
 from induced.theory.stages import stages_of
 
 _SUMMARY_ROWS = 16
 _LEAST_DRAWS_FOR_SUMMARY = 8
+_SPECTRUM_COST = 1e9  # nanoseconds, by the sampler's estimate
+_SPECTRUM_DRAWS = 4
 
 
 @dataclass
@@ -31,6 +35,12 @@ class Phase:
     point: tuple[float, float]  # (cw, cb) of the middle layer
     critical: tuple[CriticalPoint, ...]
     edge: tuple[Array, Array]
+
+
+@dataclass
+class Spectrum:
+    values: Array  # (draw, index): the Jacobian's singular values
+    moments: tuple[float, float] | None = None  # of their squares, at infinite width
 
 
 @dataclass
@@ -48,6 +58,7 @@ class Evidence:
     kurtosis: Array | None = None
     law: Marginal | None = None
     phase: Phase | None = None
+    spectrum: Spectrum | None = None
     gaps: list[str] = field(default_factory=list)  # why something is missing
 
     @property
@@ -83,6 +94,24 @@ def gather(net: Network, measured: Measurements) -> Evidence:
         found.law = marginal(net, x[row])
     with optional("phase diagram"):
         found.phase = _phase(net, x.shape)
+    with optional("Jacobian spectrum"):
+        found.spectrum = _spectrum(net, x[[row]], drawn)
+    return found
+
+
+def _spectrum(net: Network, x: Array, drawn: Survey) -> Spectrum | None:
+    # Signals with positions make the Jacobian too large for a report.
+    if len(drawn.taps) < 3 or drawn.ranks.max() > 2 or net.root.takes_integers:
+        return None
+    ends = ends_of(net.root, x)
+    cost = ends.cost + np.prod(ends.first, dtype=float) ** 3  # the decomposition
+    if cost > _SPECTRUM_COST:
+        raise InducedError("it takes too long here, so call induced.jacobian_spectrum(net, x)")
+    draws = min(_SPECTRUM_DRAWS, int(_SPECTRUM_COST / cost))
+    found = Spectrum(singular_values(net.root, x, draws, drawn.seed)[:, 0])
+    with contextlib.suppress(NoTheory):
+        mean, variance = spectrum_moments(net, x)
+        found.moments = mean.item(), variance.item()
     return found
 
 

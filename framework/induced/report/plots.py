@@ -13,7 +13,7 @@ from induced.core.errors import InducedWarning
 from induced.montecarlo.estimates import Estimate
 from induced.montecarlo.signals import correlation, signals_by_draws
 from induced.report import figure
-from induced.report.evidence import Evidence, Phase
+from induced.report.evidence import Evidence, Phase, Spectrum
 from induced.report.figure import DRAWN, FAINT, LIMIT, THEORY, WARNING, Plot, decades
 from induced.subject.profile import Profile
 
@@ -39,6 +39,12 @@ def network_plots(evidence: Evidence) -> Iterator[Plot]:
         plots.insert(4, ("Correlation between inputs", caption, _correlation))
     for title, caption, draw in plots:
         yield figure.plot(title, caption, partial(draw, evidence))
+    if evidence.spectrum:
+        caption = (
+            f"How the hidden layers stretch each direction, on {row}. The flatter, the faster the "
+            "network learns: directions far below 1 pass on almost no gradient."
+        )
+        yield figure.plot("Jacobian spectrum", caption, partial(_spectrum, evidence.spectrum))
     if evidence.phase:
         caption = (
             "The middle layer's place. Ordered lies left of the edge, and chaotic right of it."
@@ -151,6 +157,21 @@ def _fluctuation(evidence: Evidence, axes: Axes) -> None:
         0, Profile.HEALTHY_FLUCTUATION, color=FAINT, alpha=0.12, linewidth=0, label="healthy range"
     )
     axes.set(ylabel="sd of log variance", ylim=(0, None))
+
+
+def _spectrum(spectrum: Spectrum, axes: Axes) -> None:
+    values = spectrum.values
+    # Below this, a singular value is rounding error.
+    shown = decades(np.log(np.where(values > 1e-14 * values[:, :1], values, 0)))
+    share = (np.arange(values.shape[1]) + 0.5) / values.shape[1]
+    axes.plot(share, shown.T, color=DRAWN, alpha=0.6)[0].set_label("draws")
+    axes.axhline(0, color=FAINT, linewidth=0.6)
+    if spectrum.moments and 0 < spectrum.moments[0] < np.inf:
+        mean, variance = spectrum.moments
+        label = f"theory: rms, squares ± {np.sqrt(variance) / mean:.0%}"
+        axes.axhline(np.log10(mean) / 2, color=LIMIT, linestyle="--", label=label)
+    axes.set(xlabel="share of the directions", ylabel="singular value", xlim=(0, 1))
+    figure.label_decades(axes.yaxis)
 
 
 def _phase(phase: Phase, axes: Axes) -> None:

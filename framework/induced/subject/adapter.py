@@ -8,7 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from induced.core.arrays import Array, Shape
+from induced.core.errors import InducedError
 from induced.subject.batch import Batch, Padding
+from induced.subject.gradients import RowGradients
 from induced.subject.graph import Graph, WeightUse
 from induced.subject.recording import Recording
 from induced.subject.remedy import Remedy
@@ -121,6 +123,10 @@ class Adapter:
         """f, with dropout drawn from the seed; and if `layers`, the outputs of the submodules
         that have parameters, by site. `double` asks for float64."""
         raise NotImplementedError
+
+    def row_gradients(self, batch: Batch) -> RowGradients:
+        """What the NTK is made from. An adapter may leave it out."""
+        raise InducedError(f"The framework {type(self).__name__} gives no gradients for an NTK.")
 
     def new_recording(self, batch: Batch, graph: Graph | None = None) -> Recording:
         """An empty recording that knows which positions of the batch are padding."""

@@ -16,6 +16,7 @@ from induced.model.curves import curves_of, pair_product
 from induced.model.layers import Dense
 from induced.model.network import Network
 from induced.model.node import evolve
+from induced.montecarlo.kernels import kernel
 from induced.registry import build
 from induced.registry.catalogue import read_offers
 from induced.registry.hooks import KINDS
@@ -30,10 +31,10 @@ from induced.testing.seam import (
     require,
     sample_profiles,
 )
-from induced.theory.kernels import kernel
 
 _SHAPES = ((3, 6), (3, 5, 4), (3, 4, 4, 2), (3, 8, 8, 3))
 _SMALL = {"depth": 4, "blocks": 2, "width": 16, "outputs": 8, "cw": 1.3, "cb": 0.1}
+_SMALL_GRAPH = {"adjacency": (np.eye(5) + np.eye(5, k=1)) / 2}  # for the second of _SHAPES
 _STANDARD_ERRORS = 5.0
 
 
@@ -179,7 +180,9 @@ def _prior_checks(offered: Any) -> Checks:
 
 def _architecture_checks(make: Any, x: Any, options: dict[str, Any]) -> Checks:
     accepted = inspect.signature(make).parameters
-    options = {key: value for key, value in _SMALL.items() if key in accepted} | options
+    options = {
+        key: value for key, value in (_SMALL | _SMALL_GRAPH).items() if key in accepted
+    } | options
     yield "builds", lambda: build.network(make, **options)
     net = build.network(make, **options)
     x = _fitting_input(net) if x is None else np.asarray(x)
@@ -238,7 +241,9 @@ def _kernel_agrees(net: Network, x: Array) -> None:
         raise Skip("it has no option `width` to make large.")
     wide = net.replace(width=256)
     try:
-        expected = kernel(wide, x).to_numpy()
+        has_positions = len(plan_of(wide.root, x, Request()).shapes["output", "f"].shape) > 2
+        expected = kernel(wide, x, positions=has_positions).to_numpy()
+        expected = np.einsum("apbp->abp", expected).mean(axis=-1) if has_positions else expected
     except NoTheory as reason:
         raise Skip(str(reason)) from None
     slack = 0.03 * np.abs(expected).max()  # for corrections of order depth / width

@@ -9,13 +9,14 @@ import numpy as np
 from induced.core import limits
 from induced.core.errors import InducedError
 from induced.model.inputs import as_inputs, require_rows
-from induced.model.kernel import Kernel, NeedsAllPairs
+from induced.model.kernel import Kernel
 from induced.model.layers import Layer, Serial
 from induced.model.network import Network, require_network
 from induced.model.node import is_traced
 from induced.model.precision import in_precision
 from induced.model.repeat import folded
 from induced.theory.kernels import first_kernel, require_same_features, walk
+from induced.theory.mixing import mixes_positions
 from induced.theory.shapes import count_taps
 
 _LIVE_BLOCKS = 4  # arrays of the kernel's size that a walk holds at once, without a gradient
@@ -55,10 +56,7 @@ def _as_array(x: Any, name: str) -> jax.Array:
 @jax.jit(static_argnums=3)
 def _compiled(root: Layer, x: jax.Array, x2: jax.Array | None, ntk: bool) -> Any:
     root = _with_runs_folded(root)
-    try:
-        return walk(root, _start(x, x2, ntk, all_pairs=False))[0]
-    except NeedsAllPairs:
-        return walk(root, _start(x, x2, ntk, all_pairs=True))[0]
+    return walk(root, _start(x, x2, ntk, mixes_positions(root, x.shape)))[0]
 
 
 def _with_runs_folded(tree: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`kernel` and `ntk` at infinite width, computed tile by tile."""
+"""The kernel and the NTK at infinite width, computed tile by tile."""
 
 import functools
 import math
@@ -15,60 +15,48 @@ from induced.core.errors import InducedError, NoTheory
 from induced.core.threads import cores, on_all_cores
 from induced.model.curves import NeedsNumbers
 from induced.model.inputs import as_inputs
-from induced.model.kernel import Kernel, NeedsAllPairs, overflow_error
+from induced.model.kernel import Kernel, overflow_error
 from induced.model.layers import Layer
 from induced.model.network import Network, require_network
-from induced.model.node import is_traced
 from induced.model.precision import in_dtype
 from induced.theory.chunked import lazy_kernel
-from induced.theory.shapes import count_taps
+from induced.theory.mixing import mixes_positions
+from induced.theory.shapes import count_output_positions, count_taps
 
 _TILE_ENTRIES = 2**18
 _COMPILE_FROM = 100_000  # entries; for fewer, NumPy is done before XLA has compiled
 _LIVE_BLOCKS = 20  # arrays of a tile's size that a walk holds at once
 
 
-def kernel(
-    net: Network, x: Any, x2: Any = None, layers: bool = False, *, chunks: int | None = None
+def by_rules(
+    net: Network, x: Any, x2: Any, layers: bool, name: str, positions: bool, chunks: int | None
 ) -> xr.DataArray:
-    """E[f(x) f(x2)] for one output neuron, as the hidden widths go to infinity.
-
-    Dimensions are (input, input2), after (layer) with `layers=True`. A layer that has positions
-    is averaged over them. With `chunks`, it is a lazy Dask array in blocks of so many rows.
-    """
-    return _labelled(net, x, x2, layers, "kernel", chunks)
-
-
-def ntk(
-    net: Network, x: Any, x2: Any = None, layers: bool = False, *, chunks: int | None = None
-) -> xr.DataArray:
-    """The infinite-width neural tangent kernel, for learning rates cw / fan-in and cb."""
-    return _labelled(net, x, x2, layers, "ntk", chunks)
-
-
-def _labelled(
-    net: Network, x: Any, x2: Any, layers: bool, name: str, chunks: int | None
-) -> xr.DataArray:
-    if is_traced((net, x, x2)):
-        call = "kernel_fn(net, x, ntk=True)" if name == "ntk" else "kernel_fn(net, x)"
-        raise InducedError(
-            f"induced.{name} returns labelled NumPy data, so it cannot run under jit, vmap or "
-            f"grad, or in a NumPyro model. Use induced.{call} there."
-        )
+    """`name` is "kernel" or "ntk"."""
     net, first = require_network(net), as_inputs(x)
     second = first if x2 is None else as_inputs(x2, "x2")
     require_same_features(first.values, second.values)
     other = None if x2 is None else second.values
-    block = functools.partial(kernel_values, net.root, layers=layers, kind=name)
-    values = (
-        block(first.values, other)
-        if chunks is None
-        else lazy_kernel(block, first.values, other, chunks)
-    )
-    coords = {"input": first.labels, "input2": second.labels}
-    if layers:
+    block = functools.partial(kernel_values, net.root, layers=layers, kind=name, positions=positions)
+    if chunks is None:
+        values = block(first.values, other)
+    else:
+        # With positions, a block across the diagonal is no plain transpose.
+        values = lazy_kernel(block, first.values, other, chunks)
+    return with_labels(values, (first.labels, second.labels), layers, positions).rename(name)
+
+
+def with_labels(
+    values: Array, labels: tuple[Array, Array], layers: bool, positions: bool
+) -> xr.DataArray:
+    """From the layout of `kernel_values`."""
+    coords = {"input": labels[0], "input2": labels[1]}
+    if positions:
+        at = np.arange(math.isqrt(len(values)))
+        coords = {"input": labels[0], "position": at, "input2": labels[1], "position2": at}
+        values = values.reshape(len(at), len(at), *values.shape[1:]).transpose(2, 0, 3, 1)
+    elif layers:
         coords = {"layer": np.arange(1, len(values) + 1)} | coords
-    return xr.DataArray(values if layers else values[0], coords, list(coords), name)
+    return xr.DataArray(values if layers or positions else values[0], coords, list(coords))
 
 
 def require_same_features(x: Any, x2: Any) -> None:
@@ -91,8 +79,10 @@ def kernel_values(
     layers: bool,
     kind: str,
     most: int = limits.KERNEL_ENTRIES,
+    positions: bool = False,
 ) -> Array:
-    """Shape (layer, input, input2), with only the output unless `layers`.
+    """Shape (layer, input, input2), with only the output unless `layers`. With `positions`,
+    the first axis runs over the output's pairs of positions instead.
 
     `kind` is "kernel", "ntk", "tangent": the covariance of a small white perturbation of x, or
     "variance": each row of x with itself, whatever x2 holds.
@@ -100,25 +90,30 @@ def kernel_values(
     root, row = in_dtype(root, x[:1], "float64")
     with jax.enable_x64(True):
         taps = count_taps(root, row)
-    count = max(1, taps) if layers else 1
+        pairs = count_output_positions(root, row) ** 2 if positions else 1
+        all_pairs = pairs > 1 or mixes_positions(root, x.shape)
+    count = max(1, taps) if layers else pairs
     rows2 = len(x if x2 is None else x2)
     needed = 8 * count * len(x) * rows2
-    limits.require_memory(
-        "This kernel", needed, "Use fewer rows, or chunks= for a block at a time."
-    )
-    try:
-        tiling = _Tiling(root, x, x2, layers and taps > 0, kind, all_pairs=False)
-        tiling.probe()
-    except NeedsAllPairs:
-        tiling = _Tiling(root, x, x2, layers and taps > 0, kind, all_pairs=True)
+    limits.require_memory("This kernel", needed, "Use fewer rows, or chunks= for a block at a time.")
+    tiling = _Tiling(root, x, x2, layers and taps > 0, kind, all_pairs, positions)
+    tiling.probe()
     tiling.require_feasible(most)
     return tiling.fill(np.empty((count, len(x), rows2)))
 
 
 class _Tiling:
     def __init__(
-        self, root: Layer, x: Array, x2: Array | None, layers: bool, kind: str, all_pairs: bool
+        self,
+        root: Layer,
+        x: Array,
+        x2: Array | None,
+        layers: bool,
+        kind: str,
+        all_pairs: bool,
+        positions: bool,
     ) -> None:
+        self.positions = positions
         self.root, self.symmetric = root, x2 is None
         self.x, self.x2 = x, x if x2 is None else x2
         self.layers, self.kind, self.all_pairs = layers, kind, all_pairs
@@ -127,7 +122,7 @@ class _Tiling:
         self.walk = _compiled_walk if self.entries >= _COMPILE_FROM else walk
 
     def probe(self) -> None:
-        """Meet a missing rule, or one that mixes positions, before any real work."""
+        """Meet a missing rule before any real work."""
         if self.per_pair > 1:
             self._tile(np.zeros(1, int), np.zeros(1, int), walk)
 
@@ -155,13 +150,20 @@ class _Tiling:
                 raise overflow_error("the output")
             rows, columns = slice(a[0], a[-1] + 1), slice(b[0], b[-1] + 1)
             if self.symmetric and rows == columns:
-                values = np.triu(values) + np.triu(values, 1).mT
+                values = np.triu(values) + self._mirrored(np.triu(values, 1))
             result[:, rows, columns] = values
             if self.symmetric:
-                result[:, columns, rows] = values.mT
+                result[:, columns, rows] = self._mirrored(values)
 
         on_all_cores("kernel", fill_tile, tiles)
         return result
+
+    def _mirrored(self, values: Array) -> Array:
+        """The tile across the diagonal."""
+        if not self.positions:
+            return values.mT
+        side = math.isqrt(len(values))
+        return np.asarray(values[np.arange(len(values)).reshape(side, side).T.ravel()].mT)
 
     def _tile(self, a: Array, b: Array, how: Callable[..., Any]) -> Array:
         first, second = (
@@ -179,10 +181,10 @@ class _Tiling:
                 self.all_pairs,
             ).replace(history=() if self.layers else None)
             try:
-                return np.asarray(how(self.root, start, self.kind))
+                return np.asarray(how(self.root, start, self.kind, self.positions))
             except (NeedsNumbers, jax.errors.JAXTypeError):
                 self.walk = walk
-                return np.asarray(walk(self.root, start, self.kind))
+                return np.asarray(walk(self.root, start, self.kind, self.positions))
 
 
 def _blocks(count: int, side: int) -> list[Array]:
@@ -210,19 +212,23 @@ def first_kernel(
     )
 
 
-def walk(root: Layer, start: Kernel, kind: str = "kernel") -> Any:
+def walk(root: Layer, start: Kernel, kind: str = "kernel", positions: bool = False) -> Any:
     """Through the layers' rules. Shape (layer, input, input2)."""
     end = root.kernel("layer1", start)
     if end.history is not None:
         return end.xp.concatenate(end.history)
+    if positions:
+        block = end.cross if end.ntk is None else end.ntk
+        return block.reshape(-1, *block.shape[2:])
     if end.positions:
         raise NoTheory(
-            "The output has positions, so it has no one kernel. Add a readout, or use layers=True."
+            "The output has positions, so it has no one kernel. Add a readout, or call "
+            "induced.kernel or induced.ntk with positions=True or layers=True."
         )
     return end.left[0] if kind == "variance" else end.summary()[None]
 
 
-_compiled_walk = jax.jit(walk, static_argnums=2)
+_compiled_walk = jax.jit(walk, static_argnums=(2, 3))
 
 
 def _own_moments(x: Array, all_pairs: bool) -> Array:

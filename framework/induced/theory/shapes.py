@@ -1,6 +1,7 @@
 """Running layers on shapes alone, which refuses a wrong x where the rules would not."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -35,13 +36,21 @@ class _ShapePass(Pass):
 
 def count_taps(root: Layer, x: Any) -> int:
     """How many taps x passes. Raises whatever the layers raise for an x of this shape."""
+    return _traced(root, x)[0]
+
+
+def count_output_positions(root: Layer, x: Any) -> int:
+    return math.prod(_traced(root, x)[1][1:-1])
+
+
+def _traced(root: Layer, x: Any) -> tuple[int, Shape]:
     leaves, structure = jax.tree.flatten((root, x[:1]))
     shapes = tuple(jax.ShapeDtypeStruct(jnp.shape(v), jnp.result_type(v)) for v in leaves)
-    return _count_taps(structure, shapes)
+    return _taps_and_shape(structure, shapes)
 
 
 @functools.lru_cache(maxsize=128)
-def _count_taps(structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...]) -> int:
+def _taps_and_shape(structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...]) -> tuple[int, Shape]:
     run = _ShapePass()
 
     def output(leaves: list[jax.Array]) -> Any:
@@ -55,4 +64,4 @@ def _count_taps(structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...]) -> int
             f"The network's output for one row of x has shape {f.shape}. "
             "It must have one row for each input."
         )
-    return run.layer - 1
+    return run.layer - 1, f.shape

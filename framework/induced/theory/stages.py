@@ -31,7 +31,7 @@ def stages_of(net: Network, shape: tuple[int, ...], any_prior: bool = False) -> 
     """One stage for each affine map, for an x of this shape. The first has no activation."""
     stages: list[Stage] = []
     pending, fan_in, taps = IDENTITY, shape[-1], 0
-    for layer in _flattened(require_network(net).root):
+    for layer in flattened(require_network(net).root):
         where = f"layer{taps + 1}"
         # Exact classes: a subclass may compute something else.
         if type(layer) is Input:
@@ -60,12 +60,12 @@ def _uncovered(reason: str) -> NoTheory:
     )
 
 
-def _flattened(layer: Layer) -> Iterator[Layer]:
+def flattened(layer: Layer) -> Iterator[Layer]:
     if type(layer) is Serial:
         for inner in layer.layers:
-            yield from _flattened(inner)
+            yield from flattened(inner)
     elif type(layer) is Repeat:
         for i in range(layer.times):
-            yield from _flattened(layer.iteration(i))
+            yield from flattened(layer.iteration(i))
     else:
         yield layer

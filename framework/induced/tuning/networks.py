@@ -14,9 +14,9 @@ from induced.diagnosis.diagnose import diagnose
 from induced.diagnosis.networks import NetworkSubject, tap_profile
 from induced.model.curves import Curves
 from induced.model.inputs import Inputs, as_inputs
-from induced.model.layers import Residual
+from induced.model.layers import Product, Residual
 from induced.model.network import Builder, Network, require_network
-from induced.model.node import descendants, evolve
+from induced.model.node import descendants, evolve, node_classes
 from induced.model.prior import Prior
 from induced.model.repeat import Repeat
 from induced.montecarlo.signals import measure_at_taps
@@ -27,7 +27,8 @@ from induced.theory.criticality import critical, edge_at_variance, resolve
 from induced.theory.stages import stages_of
 from induced.theory.variance_map import averages
 from induced.tuning.auto_prior import Setting, linear_setting, suited_prior
-from induced.tuning.scales import TRIAL_ROWS, Scales, scales_of
+from induced.tuning.gates import gated_scales
+from induced.tuning.scales import TRIAL_ROWS, Scales, affine_maps, scales_of
 from induced.tuning.trial import SCALE_CODES
 
 _SMALL_VARIANCE = 0.1
@@ -58,10 +59,11 @@ def tune_network(net: Network, asked: Examination, prior: Any) -> Network:
     # A loop over time is as deep as the sequence is long.
     depth = max(len(scales.cw), inputs.values.shape[1] if inputs.values.ndim == 3 else 0)
     start = None if activation is None else _critical_setting(activation)
+    is_gated = activation is not None and Product in node_classes(net.root)
     is_auto = isinstance(prior, str) and prior == "auto"
     if is_auto:
         # Skip connections already keep a network near the identity.
-        is_chain = activation is not None and not _count_residuals(net.root)
+        is_chain = activation is not None and not _count_residuals(net.root) and not is_gated
         prior = suited_prior(resolve(activation), depth, start is not None) if is_chain else None
     if prior is not None:
         net = net.replace(prior=prior)
@@ -77,7 +79,7 @@ def tune_network(net: Network, asked: Examination, prior: Any) -> Network:
     search = _Search(
         scales, scales.first_layer_gain(), choose_rows(inputs, TRIAL_ROWS), asked.seed, is_shifted
     )
-    tuned = None
+    tuned = _gated(search, net, inputs) if is_gated else None
     # Where the formulas cover the network, they need no trial.
     with contextlib.suppress(NoTheory):
         if activation is not None and stages_of(net, inputs.values.shape, any_prior=True):
@@ -113,6 +115,15 @@ def _by_search(search: "_Search", start: Setting | None) -> Network:
             f"{_reasons(best)} Make it shallower, or add skip connections."
         )
     return best.net
+
+
+def _gated(search: "_Search", net: Network, inputs: Inputs) -> Network | None:
+    """The first setting for gated layers that passes a trial."""
+    scales, curves = search.scales, resolve(net.options["activation"])
+    layers = np.array([weight.layer for weight, _ in affine_maps(net, inputs.values)])
+    layers = layers if len(layers) == len(scales.cw) else np.unique(layers)
+    nets = (scales.applied(*pair) for pair in gated_scales(curves, scales, layers, inputs.values))
+    return next((each for each in nets if not search.judge(each).findings), None)
 
 
 def _critical_setting(activation: Any) -> Setting | None:
@@ -170,8 +181,10 @@ class _Search:
         return self.scales.applied(cw, cb)
 
     def trial(self, setting: Setting, readout: float | None = None) -> _Trial:
+        return self.judge(self.network(setting, readout))
+
+    def judge(self, net: Network) -> _Trial:
         """Every trial uses the same random numbers, so the gains are smooth in the setting."""
-        net = self.network(setting, readout)
         drawn = survey(net.root, self.rows, _DRAWS_EACH_CHAIN, self.seed)
         measured = measure_at_taps(drawn, self.rows.values, gradient_seconds=0.2)
         signals, profile = (

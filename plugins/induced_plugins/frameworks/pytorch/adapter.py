@@ -15,6 +15,7 @@ from torch.nn.parameter import is_lazy
 
 from induced import Adapter, Batch, InducedError, Parameter, Recording, WeightUse
 from induced_plugins.frameworks.pytorch.borrowing import borrowed, copy_of, seeded
+from induced_plugins.frameworks.pytorch.gradients import TorchGradients
 from induced_plugins.frameworks.pytorch.observer import (
     Observer,
     measurable,
@@ -211,6 +212,22 @@ class Torch(Adapter):
             given = self._on_device(batch, dtype)
             f = Recording.find_output(self.model(*given.arguments, **given.keywords))[0]
         return readable(f).cpu().numpy(), outputs
+
+    def row_gradients(self, batch: Batch) -> TorchGradients:
+        learning = [path for path, parameter in self._parameters.items() if parameter.trainable]
+
+        @contextlib.contextmanager
+        def lend(values: Mapping[str, Any]) -> Iterator[dict[str, nn.Parameter]]:
+            # Copies, as in `call`. TorchScript is a copy already, and keeps its own parameters.
+            stand_ins = self._stand_ins({p: self.value(p) for p in learning} | {**values}, learning)
+            with _eagerly(), borrowed(self.model, stand_ins, 0):
+                yield {
+                    p: self._named[p] if p in self._scripted else stand_ins[self._named[p]]
+                    for p in learning
+                }
+
+        with torch.inference_mode(False):
+            return TorchGradients(self.model, self._on_device(batch), lend)
 
     def _stand_ins(
         self, values: Mapping[str, Any], learning: Collection[str]
