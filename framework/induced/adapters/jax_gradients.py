@@ -1,5 +1,6 @@
 """Gradients row by row, for any JAX function of named parameters."""
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -43,11 +44,11 @@ class JaxGradients(RowGradients):
         f = jax.eval_shape(self._forward, self._own, self.arrays)
         self.output_shape = f.shape[1:] if f.shape[:1] == (rows,) else None
         self._products: dict[int, _Product] = {}
-        try:
+        self._jaxpr: Any = None  # for one row
+        # It has run on the whole batch, so if it fails here, it is tied to that many rows.
+        with contextlib.suppress(Exception):
             self._jaxpr = jax.make_jaxpr(self._forward)(self._own, self._take(np.arange(1)))
-        except Exception:  # it has run on the whole batch, so it is tied to that many rows
-            self._jaxpr = None
-        else:
+        if self._jaxpr is not None:
             self._products = _products(self._jaxpr.jaxpr, sorted(own), {*learning} - {*whole})
         self._compiled = {True: jax.jit(self._alone), False: jax.jit(self._together)}
 
@@ -59,7 +60,9 @@ class JaxGradients(RowGradients):
 
     def outputs(self, values: Mapping[str, Any], count: int) -> tuple[Array, Array] | None:
         def both(values: dict[str, Any], arrays: list[Any]) -> Any:
-            alone = jax.vmap(lambda row: self._forward(values, self._as_batch(row)), (self._axes,))
+            alone: Any = jax.vmap(
+                lambda row: self._forward(values, self._as_batch(row)), (self._axes,)
+            )
             return self._forward(values, arrays), alone(arrays)
 
         if self._jaxpr is None:
@@ -111,7 +114,6 @@ class JaxGradients(RowGradients):
 
     def _run(self, values: dict[str, Any], row: list[Any], gauges: dict[str, Any]) -> Any:
         """f for one row, and the vector that each factored matrix multiplies."""
-        assert self._jaxpr is not None
         jaxpr, signals = self._jaxpr.jaxpr, {}
         known = dict(zip(jaxpr.constvars, self._jaxpr.consts))
         known.update(zip(jaxpr.invars, jax.tree.leaves((values, row))))

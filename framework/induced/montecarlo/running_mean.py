@@ -19,12 +19,12 @@ _WATCHED = 16  # entries whose tails are judged
 class Mean(NamedTuple):
     value: Array
     sd: Array  # over the draws
-    count: int
+    draws: int
     watched: Array  # (draw, entry): a few entries that are never negative
 
     @property
     def error(self) -> Array:
-        return np.asarray(self.sd / np.sqrt(self.count))
+        return np.asarray(self.sd / np.sqrt(self.draws))
 
     def draws_needed(self, pooled: float) -> float:
         """For `error` to hold. The spread of the logarithms foresees a tail that was not drawn.
@@ -36,7 +36,7 @@ class Mean(NamedTuple):
             seen = (live / live.mean(axis=0)).var(axis=0)
             spread = log_variance_spread(np.log(live), pooled) ** 2
             noise, fourth = np.nan_to_num(special.polygamma([1, 3], pooled / 2))
-            spread = np.maximum(spread - 2 * np.sqrt((fourth + 2 * noise**2) / self.count), 0)
+            spread = np.maximum(spread - 2 * np.sqrt((fourth + 2 * noise**2) / self.draws), 0)
             variance = np.maximum(seen, np.exp(spread) * (1 + 2 / pooled) - 1)
             return float((_DRAWS_FOR_TAILS * variance * np.log1p(variance)).max(initial=0))
 
