@@ -71,6 +71,9 @@ def test_positions_across_tiles():
     x, net = RNG.normal(size=(5, 150, 2)), Network(Dense(1, PRIOR))
     got = induced.kernel(net, x, positions=True).to_numpy().reshape(750, 750)
     np.testing.assert_allclose(got, CB + CW * gram(x.reshape(750, 2)), atol=1e-12)
+    pytest.importorskip("dask")
+    lazy = induced.kernel(net, x, positions=True, chunks=2)
+    np.testing.assert_allclose(lazy.to_numpy().reshape(750, 750), got, atol=1e-12)
 
 
 @pytest.mark.parametrize("steps", [1, 4])

@@ -36,27 +36,43 @@ def by_rules(
     second = first if x2 is None else as_inputs(x2, "x2")
     require_same_features(first.values, second.values)
     other = None if x2 is None else second.values
-    block = functools.partial(kernel_values, net.root, layers=layers, kind=name, positions=positions)
-    if chunks is None:
-        values = block(first.values, other)
-    else:
-        # With positions, a block across the diagonal is no plain transpose.
-        values = lazy_kernel(block, first.values, other, chunks)
-    return with_labels(values, (first.labels, second.labels), layers, positions).rename(name)
+    block = functools.partial(_block, net.root, layers, name, positions)
+    values = (
+        block(first.values, other)
+        if chunks is None
+        else lazy_kernel(block, first.values, other, chunks)
+    )
+    return _labelled(values, (first.labels, second.labels), layers).rename(name)
+
+
+def _block(
+    root: Layer, layers: bool, kind: str, positions: bool, x: Array, x2: Array | None
+) -> Array:
+    values = kernel_values(root, x, x2, layers, kind, positions=positions)
+    return _with_position_axes(values) if positions else values
 
 
 def with_labels(
     values: Array, labels: tuple[Array, Array], layers: bool, positions: bool
 ) -> xr.DataArray:
     """From the layout of `kernel_values`."""
+    return _labelled(_with_position_axes(values) if positions else values, labels, layers)
+
+
+def _with_position_axes(values: Array) -> Array:
+    """Shape (1, input, position, input2, position2)."""
+    side = math.isqrt(len(values))
+    return values.reshape(1, side, side, *values.shape[1:]).transpose(0, 3, 1, 4, 2)
+
+
+def _labelled(values: Array, labels: tuple[Array, Array], layers: bool) -> xr.DataArray:
     coords = {"input": labels[0], "input2": labels[1]}
-    if positions:
-        at = np.arange(math.isqrt(len(values)))
+    if values.ndim == 5:
+        at = np.arange(values.shape[-1])
         coords = {"input": labels[0], "position": at, "input2": labels[1], "position2": at}
-        values = values.reshape(len(at), len(at), *values.shape[1:]).transpose(2, 0, 3, 1)
-    elif layers:
+    if layers:
         coords = {"layer": np.arange(1, len(values) + 1)} | coords
-    return xr.DataArray(values if layers or positions else values[0], coords, list(coords))
+    return xr.DataArray(values if layers else values[0], coords, list(coords))
 
 
 def require_same_features(x: Any, x2: Any) -> None:
@@ -95,7 +111,9 @@ def kernel_values(
     count = max(1, taps) if layers else pairs
     rows2 = len(x if x2 is None else x2)
     needed = 8 * count * len(x) * rows2
-    limits.require_memory("This kernel", needed, "Use fewer rows, or chunks= for a block at a time.")
+    limits.require_memory(
+        "This kernel", needed, "Use fewer rows, or chunks= for a block at a time."
+    )
     tiling = _Tiling(root, x, x2, layers and taps > 0, kind, all_pairs, positions)
     tiling.probe()
     tiling.require_feasible(most)
