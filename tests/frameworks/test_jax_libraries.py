@@ -175,6 +175,22 @@ def test_lora_keywords_and_frozen_parameters_in_equinox():
     assert codes(induced.diagnose(tuned, x | {"scale": 0.0})) == {"no_gradient"}
 
 
+def test_attention_that_is_spelt_out_is_seen_to_saturate():
+    attention = nnx.MultiHeadAttention(2, 32, decode=False, rngs=nnx.Rngs(0))
+    tokens = np.random.default_rng(0).normal(size=(4, 16, 32))
+    q, k = (
+        np.einsum("btf,fhd->bhtd", tokens, own.kernel[...])
+        for own in (attention.query, attention.key)
+    )
+    p = jax.nn.softmax(q @ k.mT / 4)
+    expected = 1 + (p * np.log(p)).sum(-1).mean() / np.log(16)
+    assert induced.diagnose(attention, tokens).layers.at["query", "one_hot"] == pytest.approx(
+        expected, 1e-3
+    )
+    attention.query.kernel[...] *= 30
+    assert codes(induced.diagnose(attention, tokens)) == {"saturated"}
+
+
 def test_a_loop_over_time_and_state():
     rngs = nnx.Rngs(0)
     rnn = nnx.RNN(nnx.LSTMCell(4, 16, rngs=rngs))

@@ -315,7 +315,7 @@ def test_keywords_and_outputs_of_hugging_face_are_sampled():
 def test_what_has_no_distribution_is_not_sampled():
     model = mlp()
     for wrong, message in [
-        (model, "is one draw"),
+        (model, "has one set of weights"),
         (lambda: model, "same module every time"),
         (
             lambda: Custom(lambda m, x: x @ m.w, w=nn.Parameter(torch.empty(20, 2))),

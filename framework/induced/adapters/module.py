@@ -49,8 +49,9 @@ def as_network(model: Any, x: Any, squared: bool = True) -> tuple[Network, Input
         origin = Origin(model)
         if not origin.is_factory:
             raise InducedError(
-                f"This {origin.name} is one draw, and no distribution. Pass a factory, such as "
-                "lambda: Model(), or put a prior on it with induced.from_module(module)."
+                f"This {origin.name} has one set of weights, so there is nothing to draw. Pass a "
+                "factory, such as lambda: Model(), or put a prior on it with "
+                "induced.from_module(module)."
             )
         model = network_of(origin, {})
     net = require_network(model)
@@ -111,6 +112,10 @@ def _checked(option: str, value: Any) -> Any:
 class ModuleNetwork(Network):
     root: ModuleRoot
     builder: _Builder
+
+    def __repr__(self) -> str:
+        listed = "".join(f", {key}={value!r}" for key, value in self.options.items())
+        return f"from_module({self.origin.name}{listed})"
 
     @property
     def origin(self) -> Origin:

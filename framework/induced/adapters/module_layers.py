@@ -70,7 +70,7 @@ class TracedModule(ModuleRoot):
     def __call__(self, name: str, s: jax.Array) -> jax.Array:
         run = current_pass()
         if isinstance(run, ModelPass) and run.delta is not None:
-            raise InducedError("delta cannot widen the layers of your own module. Leave it out.")
+            raise InducedError("delta cannot add noise to your own module's layers. Leave it out.")
         batch = self.call(s)
         adapter, values = self.draw(run, batch)
         names: list[str] = []

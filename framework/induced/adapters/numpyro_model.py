@@ -104,7 +104,7 @@ class UserModel(Layer):
     def __call__(self, name: str, s: jax.Array) -> jax.Array:
         run, x = current_pass(), self.fixed() if self.fixed else s
         if isinstance(run, ModelPass) and run.delta is not None:
-            raise InducedError("delta cannot widen the sites of your own model. Leave it out.")
+            raise InducedError("delta cannot add noise to your own model's sites. Leave it out.")
         # Under NumPyro's own handlers, the model stays as it was written.
         plates = contextlib.nullcontext() if isinstance(run, ModelPass) else _WholePlates()
         with _Sites(run, self._roles(x)) as sites, plates:

@@ -13,7 +13,9 @@ from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.diagnosis.sites import parameter_sites, share_between_taps
 from induced.model.inputs import Inputs, as_inputs, paired
+from induced.model.layers import Residual
 from induced.model.network import Network
+from induced.model.node import descendants
 from induced.montecarlo.memory import log_memory
 from induced.montecarlo.signals import THEORY_ROWS, Measurements, measure_at_taps
 from induced.montecarlo.survey import CHAINS, choose_rows, survey
@@ -160,11 +162,13 @@ def tap_profile(
     x, paths = drawn.inputs.values, [site.removesuffix(".z") for site in drawn.taps]
     chosen = checked_only(only, paths)
     judged = [i for i, path in enumerate(paths) if chosen is None or is_inside(path, chosen)]
+    has_skips = any(descendants(drawn.root, Residual))
     rows = [
         {
             "path": path,
             "site": drawn.taps[i],
             "layer": i + 1,
+            "kind": "sum" if has_skips and 0 < i < len(paths) - 1 else "map",
             "fed_by": (i - 1,) if i else (),
             "log_variance": signals.log_variance[i],
             "log_distance": math.nan if signals.log_distance is None else signals.log_distance[i],

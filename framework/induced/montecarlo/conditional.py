@@ -165,7 +165,9 @@ class Joint(_Mixture):
     def log_prob(self, value: Any) -> Any:
         result = self._over_values(_log_density, value, density=True)
         if not is_traced(result) and (_LEAST_EFFECTIVE_DRAWS * result[..., 1] ** 2 > 1).any():
-            warn("A few draws carry this density, so it and its error are rough. Raise draws.")
+            warn(
+                "This density rests on very few of the draws, so it and its error are rough. Use more draws."
+            )
         return result[..., 0][()]
 
     def log_prob_error(self, value: Any) -> Any:

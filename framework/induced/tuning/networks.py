@@ -150,14 +150,14 @@ def _without_critical_point(search: "_Search", activation: Any) -> Network:
             f"{why} With the variance held level: {_reasons(trial)} "
             "Choose another activation, or fewer layers."
         )
-    warn(f"{why} The variance was held at 1, which will do at this depth but not at any.")
+    warn(f"{why} The variance was held at 1. That will do at this depth, but not at a greater one.")
     return trial.net
 
 
 def _why_not_critical(curves: Curves) -> str:
     if curves.has_jump(1.0):
-        return "it jumps, so chi_perp is infinite"
-    return "no variance is a stable fixed point with both susceptibilities 1 and cb >= 0"
+        return "it jumps, so a tiny change of the input can grow without bound"
+    return "no cw and cb keep both the signal and the gradient level through any depth"
 
 
 def _reasons(trial: _Trial) -> str:

@@ -41,7 +41,10 @@ def unseen(profile: Profile) -> Iterator[Finding]:
             f"No fault was found, but {profile.unseen_share:.0%} of the model could not be "
             "observed, so it is not called ok."
         )
-        yield Finding("unseen", message, 1, profile.unseen_share, profile.advice.expose())
+        table = profile.parameters
+        paths = table.index[table["learning"].isin(("not reached", "other output"))]
+        where = next(iter([*paths, *table.index]), "")
+        yield Finding("unseen", message, 1, profile.unseen_share, profile.advice.expose(), where)
 
 
 @check(unless=_FAULTS)
