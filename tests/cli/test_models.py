@@ -53,7 +53,7 @@ def test_tune_prints_what_changed_and_why(cli):
     status, out, _ = cli("tune", "--model", "models.py:with_batch")
     before, changes, after = out.split("\n\n")[:3]
     assert status == 0 and "not ok: overconfident" in before and "Verdict: ok" in after
-    assert "head.weight: multiplied by" in changes and "because the first outputs" in changes
+    assert "head.weight: multiplied by" in changes and "because it was far out of scale" in changes
     assert "model = mend(model)" in out
     options = "--depth", 13, "--width", 8, "--activation", "relu", "--prior", "auto", "--json"
     assert json.loads(cli("tune", *options)[1])["options"]["prior"] == "mirrored"

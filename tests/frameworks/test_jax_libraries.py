@@ -183,7 +183,7 @@ def test_attention_that_is_spelt_out_is_seen_to_saturate():
         for own in (attention.query, attention.key)
     )
     p = jax.nn.softmax(q @ k.mT / 4)
-    expected = 1 + (p * np.log(p)).sum(-1).mean() / np.log(16)
+    expected = float(1 + (p * np.log(p)).sum(-1).mean() / np.log(16))
     assert induced.diagnose(attention, tokens).layers.at["query", "one_hot"] == pytest.approx(
         expected, 1e-3
     )

@@ -166,7 +166,8 @@ class Joint(_Mixture):
         result = self._over_values(_log_density, value, density=True)
         if not is_traced(result) and (_LEAST_EFFECTIVE_DRAWS * result[..., 1] ** 2 > 1).any():
             warn(
-                "This density rests on very few of the draws, so it and its error are rough. Use more draws."
+                "This density rests on very few of the draws, so it and its error are rough. "
+                "Use more draws."
             )
         return result[..., 0][()]
 
