@@ -18,6 +18,8 @@ from helpers import (
     worst_z_score,
 )
 from induced import Dense, InducedWarning, Prior, Serial, Tap
+from induced.montecarlo.gradients import log_squared_gradients
+from induced.montecarlo.memory import log_memory
 
 
 def first_of_each_activation(seen):
@@ -169,3 +171,22 @@ def test_sites_of_a_repeat_are_named_as_in_the_model():
     net = induced.Network(induced.Repeat(Serial(Joined(), Tap()), 3))
     run = induced.sample(net, [[1.0]], draws=1, keep=["weights"])
     assert list(run["prior"].data_vars) == ["layer1_gain", "layer2_gain", "layer3_gain"]
+
+
+GAIN = [1.0]
+
+
+class ReadsAGlobal(induced.Layer):
+    """Scales the first of two positions."""
+
+    def __call__(self, name, s):
+        return s * np.array([[GAIN[0]], [1]], s.dtype)
+
+
+def test_gradients_follow_a_global_that_a_layer_reads(monkeypatch):
+    root, x = Serial(Tap(), ReadsAGlobal(), Tap()), np.ones((3, 2, 4))
+    for gain in (1.0, 3.0):
+        monkeypatch.setitem(globals(), "GAIN", [gain])
+        first, last = log_squared_gradients(root, x, 0, seconds=0)
+        assert first - last == pytest.approx(np.log((gain**2 + 1) / 2), abs=1e-5)
+        assert log_memory(root, x, 0) == pytest.approx(np.log(gain**2), abs=1e-5)

@@ -16,7 +16,7 @@ from induced.sampling.draw import DrawPass
 from induced.sampling.random import RandomNumbers, draw_keys, seed_words
 from induced.sampling.sampler import Request, plan_of
 
-_BY_WEIGHTS = Request(may_collapse=False)
+BY_WEIGHTS = Request(may_collapse=False)
 
 
 def log_squared_gradients(root: Layer, x: Array, seed: int, seconds: float = 1.0) -> Array:
@@ -24,14 +24,15 @@ def log_squared_gradients(root: Layer, x: Array, seed: int, seconds: float = 1.0
 
     The collapsed draw keeps values but not Jacobians, so every weight is drawn.
     """
-    taps = len(plan_of(root, x, _BY_WEIGHTS).taps)
-    draws = affordable_draws(root, x, _BY_WEIGHTS, seconds, range(4, 64))
+    plan = plan_of(root, x, BY_WEIGHTS)
+    fixed = len(plan.taps), plan.computation
+    draws = affordable_draws(root, x, BY_WEIGHTS, seconds, range(4, 64))
     for dtype in ("float32", "float64"):
         with jax.enable_x64(dtype == "float64"):
             arguments = *in_dtype(root, x, dtype), seed_words(seed)
             places = np.array([(draw, 0) for draw in range(draws)], np.int32)
             squares = np.array(
-                [_one_draw(*arguments, place, taps, dtype) for place in places], float
+                [_one_draw(*arguments, place, dtype, *fixed) for place in places], float
             )
         if np.isfinite(squares).all() and (squares.max(axis=0) > 1e-30).all():
             break
@@ -39,10 +40,17 @@ def log_squared_gradients(root: Layer, x: Array, seed: int, seconds: float = 1.0
         return log_mean(np.log(squares))
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
+@functools.partial(jax.jit, static_argnums=(4, 5, 6))
 def _one_draw(
-    root: Layer, x: jax.Array, seed: jax.Array, place: jax.Array, taps: int, dtype: str
+    root: Layer,
+    x: jax.Array,
+    seed: jax.Array,
+    place: jax.Array,
+    dtype: str,
+    taps: int,
+    computation: str,
 ) -> jax.Array:
+    """`computation` only keys the cache, as a layer may read what has changed since."""
     source = RandomNumbers(draw_keys(seed, jnp.int32(0), place[0]), place[1])
 
     def output(gauges: jax.Array) -> jax.Array:
