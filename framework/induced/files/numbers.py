@@ -86,9 +86,12 @@ def parse_column(column: Array, mark: str | None, place: Callable[[int], str]) -
     """Floats, with NaN for what is missing. `place(row)` words a cell's position."""
     cells, values = column.tolist(), np.full(len(column), np.nan)
     # All at once where that is safe. float() also takes inf and 1_000.
-    if mark and not any(sign in "".join(cells) for sign in ("_." if mark == "," else "_")):
+    joined = "".join(cells)
+    if mark and not any(sign in joined for sign in ("_." if mark == "," else "_")):
+        is_plain = mark == "." and all(cells)
+        plain = cells if is_plain else (cell.replace(mark, ".") or "nan" for cell in cells)
         with contextlib.suppress(ValueError):
-            values[:] = [float(cell.replace(mark, ".") or "nan") for cell in cells]
+            values[:] = np.fromiter(map(float, plain), float, len(cells))
     for i in np.flatnonzero(~np.isfinite(values)):
         try:
             values[i] = _parse(cells[i], mark)

@@ -21,7 +21,7 @@ from induced.files.numbers import is_number
 SAMPLE_ROWS = 200
 _ONE_COLUMN = "\x1f"  # a delimiter that no table holds
 _DELIMITERS = (";", ",", "\t", "|", " ")
-_ROWS_AT_ONCE = 2000
+_ROWS_AT_ONCE = 200  # their cells are still in the cache when they are copied
 _PADDING = " \t\r\n\u00a0\u2003\u200b\ufeff\x1a"
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
@@ -129,11 +129,19 @@ def _make_sheet(rows: Iterable[Row], delimiter: str) -> Sheet:
         lines += [line for line, _ in block]
         lengths += [len(cells) for _, cells in block]
         width = max(lengths[-len(block) :])
-        filled = [cells + [""] * (width - len(cells)) for _, cells in block]
-        blocks.append(np.strings.strip(np.array(filled, np.dtypes.StringDType()), _PADDING))
+        blocks.append(
+            np.array([_tidied(cells, width) for _, cells in block], np.dtypes.StringDType())
+        )
     if not blocks:
         raise InducedError("it is empty. Give a table with one input a row.")
     cells = np.zeros((len(lines), max(lengths)), np.dtypes.StringDType())
     for start, part in zip(range(0, len(lines), _ROWS_AT_ONCE), blocks):
         cells[start : start + len(part), : part.shape[1]] = part
     return Sheet(cells, np.array(lines), np.array(lengths), delimiter)
+
+
+def _tidied(cells: list[str], width: int) -> list[str]:
+    """Most rows need neither stripping nor filling, and looking is far quicker than doing."""
+    if any(map("".join(cells).__contains__, _PADDING)):
+        cells = [cell.strip(_PADDING) for cell in cells]
+    return cells if len(cells) == width else cells + [""] * (width - len(cells))
