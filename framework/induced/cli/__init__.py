@@ -1,25 +1,29 @@
 """The command line. Nothing heavy is imported until the arguments have been parsed."""
 
+import atexit
 import gc
 import importlib
 import json
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from induced.cli.parser import make_parser
 from induced.core.errors import InducedError, InducedWarning
+
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     arguments = make_parser().parse_args(argv)
     arguments.argv = argv
-    with warnings.catch_warnings(action="default", category=InducedWarning):
+    with _seldom_collecting(), warnings.catch_warnings(action="default", category=InducedWarning):
         warnings.showwarning = _show_warning
         try:
-            command = _import_command(arguments.command)
+            command = importlib.import_module(f"induced.cli.{arguments.command}")
             _prepare(arguments.plugin)
             outcome = command.run(arguments)
         except InducedError as error:
@@ -37,14 +41,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     return int(outcome.status)
 
 
-def _import_command(name: str) -> Any:
-    # Imports make many objects that all stay alive, so searching them for garbage is time lost.
-    gc.disable()
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Imports and traces make many objects that stay alive, so searching them is time lost."""
+    before = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)  # Python would search them all again on its way out
     try:
-        return importlib.import_module(f"induced.cli.{name}")
+        yield
     finally:
-        gc.freeze()
-        gc.enable()
+        gc.set_threshold(*before)
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:

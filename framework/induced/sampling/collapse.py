@@ -95,11 +95,12 @@ def _first_safe(attempts: tuple[Attempt, ...], together: bool) -> Any:
 
         return lax.cond(is_safe.all(), lambda: lower, mended), True
 
+    # Under jit, each shape is traced once, however many layers and passes ask for it.
     if not together:
-        return sequential_vmap(one)
+        return jax.jit(sequential_vmap(one), inline=True)
     factor_all = custom_vmap(one)
     factor_all.def_vmap(many)
-    return factor_all
+    return jax.jit(factor_all, inline=True)
 
 
 def _by_differences(signals: jax.Array, variance: Any, cb: Any) -> tuple[jax.Array, jax.Array]:

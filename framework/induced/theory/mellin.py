@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from induced.core.arrays import Array
 from induced.model.curves import curves_of
@@ -103,6 +103,8 @@ class MellinLaw:
     def _mixtures(self) -> tuple[Array, Array, Array]:
         """Halves of the numbers k of active neurons; log P(k) / Gamma(k / 2) for each factor; and
         how often each factor occurs."""
+        from scipy import stats  # slow to import, and other laws do without it
+
         ranges = [_possible_counts(n) if cut else np.array([n]) for n, cut in self.factors]
         k = np.unique(np.concatenate(ranges)) if ranges else np.ones(1) * 2
         logs = [stats.binom.logpmf(k, n, 0.5 if cut else 1) for n, cut in self.factors]
