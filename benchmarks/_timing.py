@@ -1,11 +1,20 @@
 """Interleaved timing, so that a busy machine slows every candidate alike; and peak memory."""
 
 import statistics
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
+
+
+def chosen(rows: Iterable[str], on_request: Iterable[str] = ()) -> list[str]:
+    """The rows that the command line names, or else all but those `on_request`."""
+    names, known = [word for word in sys.argv[1:] if word != "--gpu"], [*rows, *on_request]
+    if set(names) - set(known):
+        sys.exit(f"The rows are: {' '.join(known)}")
+    return names or list(rows)
 
 
 def median_seconds(calls: dict[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:

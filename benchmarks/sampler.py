@@ -1,5 +1,9 @@
-"""`induced.sample` beside the same network by hand under a warm, jitted `Predictive`."""
+"""`induced.sample` beside the same network by hand under a warm, jitted `Predictive`.
 
+Name rows to run some. With --gpu, both run on the card, and the baseline has `parallel=True`.
+"""
+
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from os import cpu_count
@@ -9,11 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from _timing import median_seconds, seconds
+from _timing import chosen, median_seconds, seconds
 from numpyro.infer import Predictive
 
 import induced
+from induced.sampling.collect import collect
 from induced.sampling.random import RandomNumbers
+from induced.sampling.sampler import Request, Sampler
 
 DEPTH, FEATURES, CB = 10, 64, 0.1
 # width, inputs, draws of ours, draws of the baseline
@@ -24,6 +30,15 @@ CASES = [
     (256, 64, 800, 128),
     (64, 256, 2000, 1000),
 ]
+# The baseline holds all its draws' weights at once: 34 MB each at width 1024.
+GPU_CASES = [
+    (1024, 1, 500_000, 128),
+    (1024, 8, 100_000, 128),
+    (256, 32, 50_000, 2048),
+    (256, 64, 20_000, 2048),
+    (64, 256, 50_000, 8192),
+]
+ON_GPU = "--gpu" in sys.argv
 
 
 def by_hand(width: int):
@@ -42,8 +57,8 @@ def by_hand(width: int):
 
 def random_numbers_alone(per_layer: int, draws: int):
     """As many normals as the hidden layers of `draws` draws need, on every core."""
-    batch = max(1, 2**16 // per_layer)
-    threads = cpu_count() or 1
+    batch = max(1, 2 ** (24 if ON_GPU else 16) // per_layer)
+    threads = 1 if ON_GPU else cpu_count() or 1
 
     @jax.jit
     def generate(keys, sites):
@@ -67,18 +82,22 @@ def random_numbers_alone(per_layer: int, draws: int):
 def compare(width: int, inputs: int, ours: int, theirs: int) -> None:
     x = np.random.default_rng(0).normal(size=(inputs, FEATURES)).astype(np.float32)
     net = induced.network("mlp", depth=DEPTH, width=width, activation="tanh", cb=CB)
-    baseline = jax.jit(Predictive(by_hand(width), num_samples=theirs, return_sites=["f"]))
+    baseline = jax.jit(
+        Predictive(by_hand(width), num_samples=theirs, return_sites=["f"], parallel=ON_GPU)
+    )
     took = median_seconds(
         {
             "baseline": lambda: np.asarray(baseline(jax.random.key(0), x)["f"]),
             "ours": lambda: induced.sample(net, x, draws=ours, progress=False),
+            "stream 1": lambda: collect(Sampler(net.root, x, 0, Request(stream=1)), ours),
             "floor": random_numbers_alone(width * min(inputs, width + 1), ours),
-        }
+        },
+        rounds=3,
     )
     base, fast, floor = took["baseline"] / theirs, took["ours"] / ours, took["floor"] / ours
     print(
         f"{width:5d} {inputs:6d} {base * 1e6:11.0f} {fast * 1e6:10.1f} {floor * 1e6:9.1f}"
-        f" {base / fast:8.1f}x"
+        f" {base / fast:8.1f}x {took['stream 1'] / took['ours']:13.2f}x"
     )
 
 
@@ -106,9 +125,15 @@ def first_calls() -> None:
 
 
 if __name__ == "__main__":
+    if ON_GPU and jax.default_backend() != "gpu":
+        sys.exit("--gpu needs a GPU, and JAX sees none. Install JAX with CUDA.")
+    if not ON_GPU:
+        jax.config.update("jax_platforms", "cpu")
+    cases = GPU_CASES if ON_GPU else CASES
+    rows = {f"{case[0]}x{case[1]}": partial(compare, *case) for case in cases}
+    rows |= {"resnet": residual_network, "first": first_calls}
+    names = chosen(rows)
     print(f"tanh, depth {DEPTH}, {FEATURES} features, float32, on {jax.devices()[0].device_kind}")
-    print("width inputs baseline us induced us  floor us    ratio")
-    for case in CASES:
-        compare(*case)
-    residual_network()
-    first_calls()
+    print("width inputs baseline us induced us  floor us     ratio  over stream 1")
+    for name in names:
+        rows[name]()

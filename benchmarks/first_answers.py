@@ -1,0 +1,73 @@
+"""The wait for a first answer in a new process, beside the released commit. Name rows to run some.
+
+The first ratio is of whole processes. The second leaves out starting Python, importing the
+libraries and building the network.
+"""
+
+import numpy as np
+from _released import ROOT, in_words, released_tree, run_python
+from _timing import chosen
+from sklearn import datasets
+
+SCRIPT = """
+import sys, time, warnings, jax, jax.numpy as jnp, numpy as np, xarray, induced
+warnings.simplefilter("ignore")
+data = np.load("data.npz")
+hardswish = lambda z: z * jnp.clip(z + 3, 0, 6) / 6
+def mlp(**options):
+    return induced.network("mlp", **options)
+def cnn(activation):
+    return induced.network("cnn", depth=4, activation=activation, readout="mean")
+def factory():
+    import equinox
+    return lambda key: equinox.nn.MLP(20, 1, 32, 20, key=key)
+def diagnose(net, **options):
+    findings = induced.diagnose(net, data["normal"], **options).findings
+    return np.array(sorted(f.code for f in findings))
+def marginal(net):
+    return induced.marginal(net, np.ones(4)).cdf(np.geomspace(1e-3, 3, 9))
+net = eval(sys.argv[1])
+started = time.perf_counter()
+answer = eval(sys.argv[2])
+print(time.perf_counter() - started)
+np.save("answer.npy", answer)
+"""
+ROWS = {
+    "equinox": ("factory()", "diagnose(net, draws=64)"),
+    "hardswish": ("mlp(depth=45, width=512, activation=hardswish, cw=2.5)", "diagnose(net)"),
+    "mish": ("mlp(depth=3, activation='mish', cw=2.0)", "induced.kernel(net, data['cancer'])"),
+    "cnn": ("cnn(jnp.arctan)", "induced.kernel(net, data['digits'] / 16)"),
+    "marginal": ("mlp(depth=20, width=4, activation='gelu', cw=2.0)", "marginal(net)"),
+}
+ON_REQUEST = {
+    "wine": ("mlp(depth=3, activation=hardswish, cw=2.0)", "induced.ntk(net, data['wine'])"),
+    "raw-cnn": ("cnn(jnp.arctan)", "induced.kernel(net, data['digits'][:40])"),
+    "marginal-silu": ("mlp(depth=30, width=4, activation='silu', cw=2.5)", "marginal(net)"),
+    "marginal-mish": ("mlp(depth=30, width=8, activation='mish', cw=2.0)", "marginal(net)"),
+}
+
+
+def difference(old: np.ndarray, new: np.ndarray) -> str:
+    if old.dtype.kind == new.dtype.kind == "f" and old.size:
+        return f"differs by {np.abs(new - old).max() / np.abs(old).max():.0e}"
+    return "same findings" if np.array_equal(old, new) else f"findings {old} -> {new}"
+
+
+if __name__ == "__main__":
+    names = chosen(ROWS, ON_REQUEST)
+    with released_tree() as folder:
+        np.savez(
+            folder / "data.npz",
+            normal=np.random.default_rng(0).standard_normal((64, 20), np.float32),
+            cancer=datasets.load_breast_cancer().data[:150],
+            wine=datasets.load_wine().data[:150],
+            digits=datasets.load_digits().images[:80, ..., None],
+        )
+        for name in names:
+            took, answers = [], []
+            for tree in (folder, ROOT):
+                took.append(run_python(tree, folder, "-c", SCRIPT, *(ROWS | ON_REQUEST)[name]))
+                answers.append(np.load(folder / "answer.npy"))
+            call = float(took[0].printed) / float(took[1].printed)
+            words = f"{in_words(*took)}; the call alone {call:.1f}x; {difference(*answers)}"
+            print(f"{name:14s}{words}", flush=True)
