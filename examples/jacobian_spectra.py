@@ -11,7 +11,7 @@ import numpy as np
 
 import induced
 
-LAYERS, WIDTH = 8, 200
+LAYERS, WIDTH = 6, 128
 x = np.full((1, 4), 0.1)
 starts = [("gaussian", "relu", 2), ("orthogonal", "relu", 2), ("orthogonal", "tanh", 1)]
 figure, panel = plt.subplots(figsize=(6, 4), layout="constrained")
@@ -19,7 +19,7 @@ by_draws, by_formula = [], []
 for prior, activation, cw in [*starts, ("mirrored", "relu", 2)]:
     options = {"prior": prior, "activation": activation, "cw": cw}
     net = induced.network("mlp", depth=LAYERS + 2, width=WIDTH, **options)
-    found = induced.jacobian_spectrum(net, x, draws=10).isel(input=0)
+    found = induced.jacobian_spectrum(net, x, draws=8).isel(input=0)
     squares = found["singular_values"] ** 2
     by_draws.append((squares.var("index") / squares.mean("index") ** 2).mean().item())
     by_formula.append((found["theory_variance"] / found["theory_mean"] ** 2).item())

@@ -15,11 +15,11 @@ import numpy as np
 import induced
 
 x = np.ones((1, 4))
-shapes = [(3, 48), (3, 24), (5, 32), (7, 32)]  # (depth, width)
+shapes = [(2, 40), (3, 24), (4, 20)]  # (depth, width)
 beta, drawn, expected = np.zeros((3, len(shapes)))
 for i, (depth, width) in enumerate(shapes):
     net = induced.network("mlp", depth=depth, width=width, activation="relu", cw=2.0)
-    ntk = induced.ntk(net, x, method="draws", draws=1000)
+    ntk = induced.ntk(net, x, method="draws", draws=800)
     beta[i], drawn[i] = (depth - 1) / width, 1 + (ntk["sd"] / ntk).item() ** 2
     apart = np.abs(np.subtract.outer(range(depth), range(depth)))
     expected[i] = np.mean((1 + 5 / width) ** (depth - 1 - apart) * (1 + 1 / width) ** apart)

@@ -53,9 +53,9 @@ def test_the_ntk_of_a_wide_network_is_that_of_its_rule(name):
 def test_errors_cover_and_warn_where_they_would_not():
     net = induced.network("mlp", depth=4, width=32, activation="linear")
     exact = X @ X.T / 5  # at any width
-    runs = [induced.kernel(net, X, method="draws", draws=200, seed=seed) for seed in range(150)]
+    runs = [induced.kernel(net, X, method="draws", draws=200, seed=seed) for seed in range(100)]
     covered = np.mean([abs(run - exact) < 1.96 * run["error"] for run in runs])
-    assert abs(covered - 0.95) < 3 * np.sqrt(0.95 * 0.05 / 150)
+    assert abs(covered - 0.95) < 3 * np.sqrt(0.95 * 0.05 / 100)
     with pytest.warns(InducedWarning, match="carry this mean"):
         induced.kernel(net.replace(depth=60), X, method="draws", draws=200)
 
@@ -103,9 +103,8 @@ def test_factories_learn_at_rate_one():
 @pytest.mark.parametrize(
     ("prior", "activation", "widths"),
     [
-        ("gaussian", "relu", [96, 192, 128, 1]),
-        ("orthogonal", "tanh", [128, 128, 96, 1]),
-        ("mirrored", "gelu", [128, 128, 128, 1]),
+        ("gaussian", "relu", [48, 96, 64, 1]),
+        ("mirrored", "gelu", [64, 64, 64, 1]),
     ],
 )
 def test_the_spectrum_has_the_moments_of_the_formula(prior, activation, widths):

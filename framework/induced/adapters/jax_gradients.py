@@ -89,7 +89,7 @@ class JaxGradients(RowGradients):
         return id(jaxpr.outvars[0]) in reached
 
     def _all(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return self._own | {p: jnp.asarray(v, self._own[p].dtype) for p, v in values.items()}
+        return self._own | {p: np.asarray(v, self._own[p].dtype) for p, v in values.items()}
 
     def _take(self, rows: Array) -> list[Any]:
         return [a if at is None else np.asarray(a)[rows] for a, at in zip(self.arrays, self._axes)]

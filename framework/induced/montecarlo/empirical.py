@@ -1,5 +1,6 @@
 """The NTK of one set of parameters: products of gradients, in tiles of bounded size."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from induced.adapters.origin import Origin
 from induced.core import limits
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
+from induced.core.threads import one_blas_thread
 from induced.model.inputs import as_inputs
 from induced.model.network import Network
 from induced.subject.batch import Batch, to_numpy
@@ -24,6 +26,7 @@ HELD_ENTRIES = 2**27  # of the gradients that are kept while all others pass by
 _TILE_ENTRIES = 2**24  # of those that are computed together
 _TILE_OUTPUTS = 512  # rows times outputs, which bounds the signals inside the model
 _TRIAL_ROWS = 4
+_THREADS_WAKE, _THREADS_PAY = 1e5, 1e10  # multiply-adds
 
 
 def empirical_ntk(model: Any, x: Any, x2: Any = None) -> xr.DataArray:
@@ -220,11 +223,15 @@ def _contracted(
     left: list[GradientBlock], right: list[GradientBlock], rates: Mapping[str, Any]
 ) -> Array:
     total = np.zeros((len(left[0].gradient), len(right[0].gradient)))
-    for a, b in zip(left, right):
-        product, rate = _gram(a.gradient, b.gradient), rates.get(a.path, 1.0)
-        if a.signal is not None and b.signal is not None:
-            product *= _gram(a.signal, b.signal)
-        total += product if np.ndim(rate) else rate * product
+    work = total.size * sum(block.gradient.shape[1] for block in left)
+    # After a product, BLAS's threads spin for a while, and take cores from the model's library.
+    is_brief = _THREADS_WAKE < work < _THREADS_PAY
+    with one_blas_thread() if is_brief else contextlib.nullcontext():
+        for a, b in zip(left, right):
+            product, rate = _gram(a.gradient, b.gradient), rates.get(a.path, 1.0)
+            if a.signal is not None and b.signal is not None:
+                product *= _gram(a.signal, b.signal)
+            total += product if np.ndim(rate) else rate * product
     return total
 
 

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from arviz_stats.base import array_stats
 from scipy import special
 
 from induced.core.arrays import Array
@@ -101,6 +100,8 @@ def _is_reliable(summand: Array, alive: Array, log_spread: Array) -> Array:
 
 
 def _tail_shape(values: Array) -> float:
+    from arviz_stats.base import array_stats  # late, as it takes seconds to import
+
     tail = np.sort(values)[-int(3 * np.sqrt(len(values))) :]
     if len(np.unique(tail)) < len(tail) / 2:
         return -np.inf  # a few repeated values, which no Pareto law describes
