@@ -70,5 +70,7 @@ if __name__ == "__main__":
         large[2] = ByMatmul(1000, 1000)
         memory("MLP with whole gradients", large)
     compare("MLP, 200 rows, 4 outputs", mlp(64, 256, 4), torch.randn(200, 64))
-    for outputs in (1, 10):
-        compare(f"CNN, 200 rows, {outputs} outputs", cnn(outputs), torch.randn(200, 3, 16, 16))
+    for rows, outputs in ((200, 1), (1000, 1), (200, 10)):
+        compare(
+            f"CNN, {rows:,} rows, {outputs} outputs", cnn(outputs), torch.randn(rows, 3, 16, 16)
+        )

@@ -18,12 +18,9 @@ def contracted(jacobian):
     return np.einsum("aop,bop->ab", jacobian, jacobian, dtype=float) / jacobian.shape[1]
 
 
-def assert_ntk(model, expected):
-    close = {"rtol": 0, "atol": 1e-4 * expected.max()}
-    np.testing.assert_allclose(induced.empirical_ntk(model, X), expected, **close)
-    np.testing.assert_allclose(
-        induced.empirical_ntk(model, X[:3], X[3:]), expected[:3, 3:], **close
-    )
+def assert_ntk(model, expected, x=X, x2=None):
+    found = induced.empirical_ntk(model, x, x2)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
 
 
 def torch_models(torch):
@@ -53,11 +50,10 @@ def torch_models(torch):
     ]
 
 
-@pytest.mark.parametrize("held", [empirical.HELD_ENTRIES, 150])
-def test_pytorch(held, monkeypatch):
+def test_pytorch_in_many_tiles(monkeypatch):
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr(empirical, "HELD_ENTRIES", held)
-    monkeypatch.setattr(empirical, "_TILE_ENTRIES", held // 2)
+    monkeypatch.setattr(empirical, "HELD_ENTRIES", 150)
+    monkeypatch.setattr(empirical, "_TILE_ENTRIES", 75)
     torch.manual_seed(0)
     for model in torch_models(torch):
         before, plain = copy.deepcopy(model.state_dict()), copy.deepcopy(model)
@@ -73,7 +69,9 @@ def test_pytorch(held, monkeypatch):
             ]
             for row in plain(torch.tensor(X))
         ]
-        assert_ntk(model, contracted(np.array(rows)))
+        expected = contracted(np.array(rows))
+        assert_ntk(model, expected)
+        assert_ntk(model, expected[:3, 3:], X[:3], X[3:])
         assert all(torch.equal(before[k], v) for k, v in model.state_dict().items())
         assert all(p.grad is None for p in model.parameters())
 

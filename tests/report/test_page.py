@@ -51,5 +51,5 @@ def test_the_page_reads_on_a_phone_inside_a_notebook(tmp_path, x):
     dom = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     seen = json.loads(re.search(r"<title>(\{.*?\})</title>", dom)[1])
     assert seen["width"] <= 360
-    assert seen["drawn"] == [True] * 8
+    assert seen["drawn"] == [True] * 9
     assert seen["first"].startswith("Verdict: not ok")

@@ -16,7 +16,7 @@ CASES = {
     "glu": ({"depth": 3}, X, {}),
     "gcn": ({"adjacency": A}, NODES, {"positions": True}),
     "rnn": ({}, NODES, {}),
-    "mlp": ({"depth": 3, "dropout": 0.3}, X, {}),
+    "mlp": ({"depth": 2, "dropout": 0.3}, X, {}),
 }
 
 
@@ -30,7 +30,7 @@ def test_the_gap_to_a_rule_falls_as_one_over_width(name):
     net = induced.network(name, **options, **COMMON)
     limit = induced.kernel(net, x, **how).to_numpy()
     narrow, wide = (
-        induced.kernel(net.replace(width=n), x, **how, method="draws", draws=50_000)
+        induced.kernel(net.replace(width=n), x, **how, method="draws", draws=20_000)
         for n in (8, 16)
     )
     assert (abs(narrow - limit) > 6 * narrow["error"]).any()

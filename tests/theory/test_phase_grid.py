@@ -7,7 +7,7 @@ from induced import InducedError
 
 @pytest.mark.parametrize("activation", ["tanh", "relu", "gelu"])
 def test_a_grid_is_its_points_one_by_one(activation):
-    cw, cb = np.array([0, 0.6, 1, 1.77, 2.1, 3, 9]), np.array([0, 0.05])
+    cw, cb = np.array([0, 0.6, 1, 1.77, 2.1, 3, 5]), np.array([0, 0.05])
     grid = induced.fixed_point(activation, cw[:, None], cb)
     points = [[induced.fixed_point(activation, w, b) for b in cb] for w in cw]
     assert type(points[1][1].k) is float

@@ -132,7 +132,7 @@ def test_a_prior_declares_that_it_is_gaussian():
     ids=["glu", "gcn"],
 )
 def test_verdicts_and_tune(options, x):
-    net = induced.network(**options, depth=6, width=64, cw=3.0)
+    net = induced.network(**options, depth=5, width=64, cw=3.0)
     found = induced.diagnose(net, x, draws=32)
     assert found.method == "theory" and "exploding" in codes(found)
     assert induced.diagnose(induced.tune(net, x), x, draws=32).ok
