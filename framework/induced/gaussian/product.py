@@ -1,6 +1,7 @@
 """<f(z1) f(z2)> for many pairs: by Mehler's series where its error bound allows, else by panels."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -69,6 +70,7 @@ def _by_panels(curve: Curve, k1: Array, k2: Array, rho: Array, chosen: Array) ->
     k1, k2, rho = (np.broadcast_to(array, rho.shape)[chosen] for array in (k1, k2, rho))
     # A variance of 0 has rho = 0, and so never comes here.
     smaller, larger, size = np.minimum(k1, k2), np.maximum(k1, k2), np.abs(rho)
+    # A power of 16 near the least standard deviation, so that tiles agree on it.
     unit = min(1, 16 ** np.floor(np.log2(smaller.min()) / 8 + 0.5))
     blurs = np.sqrt(smaller * (1 - size) * (1 + size))
     slopes = size * np.sqrt(smaller / larger)
@@ -80,7 +82,8 @@ def _by_panels(curve: Curve, k1: Array, k2: Array, rho: Array, chosen: Array) ->
     return np.asarray(result * _scale(curve, smaller) * _scale(curve, larger))
 
 
-class _Normalised(NamedTuple):
+@dataclass(frozen=True)
+class _Normalised:
     """The average over its bound, with z2 = sign slope z1 + blur v for the wider z1.
 
     Its axes are log std(z1), -log slope and log(1 + blur / unit).

@@ -34,7 +34,7 @@ def stream_of(store: str | Path) -> int:
     path = output_path(store, (".zarr",))
     # Whatever is wrong with the store is reported by `sample_into`, which holds its lock.
     with suppress(InducedError), reading(path):
-        if (stream := read_recipe(zarr_run.read_attrs(path), path).get("stream")) in STREAMS:
+        if (stream := read_recipe(zarr_run.read_attrs(path), path)["stream"]) in STREAMS:
             return int(stream)
     return STREAM
 
