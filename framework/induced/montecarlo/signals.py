@@ -23,7 +23,7 @@ class Signals:
 
     log_variance: Array
     log_distance: Array | None  # |z - z'|^2 / (|z|^2 + |z'|^2); None without two distinct inputs
-    log_angle: Array | None  # 1 less the correlation
+    log_angle: Array | None  # 1 less the correlation; the lower quartile
     log_gradient: Array  # squared, up to a constant
     reference_layer: int  # the layer that gradients are compared with
     sources: dict[str, str]  # "theory" or "draws", for each of the three
@@ -97,9 +97,10 @@ def _signals(drawn: Survey, x: Array, gradient_seconds: float) -> Signals:
     with np.errstate(all="ignore"):
         angle = np.log(np.maximum(1 - correlation(variance, gap), 0))
     return Signals(
-        _median(variance, live),
-        _median(distance, distinct) if distinct.any() else None,
-        _median(angle, distinct) if distinct.any() else None,
+        _quantile(variance, live),
+        _quantile(distance, distinct) if distinct.any() else None,
+        # The rows of small norm keep their angles longest, and would carry a median of so few.
+        _quantile(angle, distinct, 0.25) if distinct.any() else None,
         gradient,
         # Pooling over positions shrinks the gradient once, which is no trouble with depth.
         int(np.flatnonzero(drawn.ranks == drawn.ranks[0])[-1]) or len(drawn.taps) - 1,
@@ -113,13 +114,13 @@ def _gradient_by_theory(root: Layer, x: Array, live: Array) -> Array:
     tangent = kernel_values(root, x, None, True, "tangent", _THEORY_ENTRIES)
     with np.errstate(divide="ignore", invalid="ignore"):
         growth = np.log(np.maximum(np.einsum("laa->la", tangent), 1e-300))
-    return _median(growth[-1] - growth, live)
+    return _quantile(growth[-1] - growth, live)
 
 
-def _median(values: Array, chosen: Array) -> Array:
-    """The lower median over the chosen inputs, which is well defined for infinities too."""
+def _quantile(values: Array, chosen: Array, share: float = 0.5) -> Array:
+    """Over the chosen inputs, rounded down to one of them, so that it is defined for infinities too."""
     values = np.sort(values[:, chosen] if chosen.any() else values, axis=1)
-    return np.asarray(values[:, (values.shape[1] - 1) // 2])
+    return np.asarray(values[:, int((values.shape[1] - 1) * share)])
 
 
 def _fluctuation(drawn: Survey) -> Array:

@@ -11,11 +11,11 @@ from induced_plugins.checks.common import at_signal, check, number
 
 UNSEEN_SHARE = 0.5
 EFFECTIVE_DRAWS = 20
-# The step that a network can take shrinks with its depth, and what a step does to tell inputs
-# apart shrinks with their angle. So the steps that training needs grow as depth over angle, and
-# the limit is the factor that `ordered` allows.
-SLOWNESS = 1 / scale.SQUEEZE
-SLOW_DEPTH = 12  # fewer layers in a row learn their way out in a few steps
+# A step does as much to tell inputs apart as there is angle left between them, so with a tenth
+# of it training takes an order of magnitude longer. A shallower network both takes larger steps
+# and has fewer layers to undo, so its limit falls as the square of its depth.
+SLOW_SQUEEZE, SLOW_DEPTH = 0.1, 50
+_CHAIN = 12  # fewer layers in a row gain nothing from another kind of start
 MEMORY = 1e-4  # as for gradients through the depth
 
 _FAULTS = (
@@ -54,8 +54,8 @@ def slow(profile: Profile) -> Iterator[Finding]:
         # Not the distance, which also holds the difference of the inputs' norms.
         squeeze, kinds = route.squeeze("log_angle"), route["kind"]
         depth = (kinds == "map").sum()
-        limit = np.log(max(depth, 1) / SLOWNESS)
-        if depth >= SLOW_DEPTH and "sum" not in kinds and squeeze[-1] < limit:
+        limit = np.log(SLOW_SQUEEZE * min(1, depth / SLOW_DEPTH) ** 2)
+        if depth >= _CHAIN and "sum" not in kinds and squeeze[-1] < limit:
             message = (
                 "It will train, but slowly: different inputs end nearly parallel. Through "
                 f"{depth} layers, 1 less their correlation is multiplied by {number(squeeze[-1])}."
