@@ -20,12 +20,14 @@ def cnn(activation):
     return induced.network("cnn", depth=4, activation=activation, readout="mean")
 def factory():
     import equinox
-    return lambda key: equinox.nn.MLP(20, 1, 32, 20, key=key)
+    make = lambda key: equinox.nn.MLP(20, 1, 32, 20, key=key)
+    # The released diagnose takes a factory only as a network.
+    return induced.from_module(make) if sys.argv[3] == "released" else make
 def diagnose(net, **options):
     findings = induced.diagnose(net, data["normal"], **options).findings
     return np.array(sorted(f.code for f in findings))
 def marginal(net):
-    return induced.marginal(net, np.ones(4)).cdf(np.geomspace(1e-3, 3, 9))
+    return induced.marginal(net, np.ones(4)).cdf(np.geomspace(1e-9, 3, 20))
 net = eval(sys.argv[1])
 started = time.perf_counter()
 answer = eval(sys.argv[2])
@@ -65,8 +67,10 @@ if __name__ == "__main__":
         )
         for name in names:
             took, answers = [], []
-            for tree in (folder, ROOT):
-                took.append(run_python(tree, folder, "-c", SCRIPT, *(ROWS | ON_REQUEST)[name]))
+            for which, tree in (("released", folder), ("this", ROOT)):
+                took.append(
+                    run_python(tree, folder, "-c", SCRIPT, *(ROWS | ON_REQUEST)[name], which)
+                )
                 answers.append(np.load(folder / "answer.npy"))
             call = float(took[0].printed) / float(took[1].printed)
             words = f"{in_words(*took)}; the call alone {call:.1f}x; {difference(*answers)}"
