@@ -29,8 +29,9 @@ def released_tree() -> Iterator[Path]:
     archive = subprocess.check_output(["git", "archive", RELEASED], cwd=ROOT)
     with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         tar.extractall(folder, filter="data")
-        # Compiled to bytecode now, as an installed package is.
-        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+        # Both trees are compiled to bytecode now, as an installed package is.
+        sources = folder, ROOT / "framework", ROOT / "plugins"
+        subprocess.run([sys.executable, "-m", "compileall", "-q", *sources], check=True)
         yield Path(folder)
 
 
