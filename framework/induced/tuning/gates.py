@@ -10,7 +10,7 @@ from induced.theory.variance_map import averages
 from induced.tuning.scales import Scales
 
 _VARIANCES = (1.0, 4.0, 0.25)  # of gate and up
-_FADINGS = (1.0, 3.0, 6.0)  # the log of the squared gradient's fall through the whole depth
+_FADINGS = (2.0, 3.0, 4.0)  # the log of the squared gradient's fall through the whole depth
 
 
 def gated_scales(

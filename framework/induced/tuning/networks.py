@@ -33,6 +33,7 @@ from induced.tuning.trial import SCALE_CODES
 
 _SMALL_VARIANCE = 0.1
 _DRAWS_EACH_CHAIN = 8
+_GATED_DRAWS = 1000
 _LEVEL = np.log(10)  # gains within this factor end the search
 _SEARCH_STEPS = 6
 # (variance, the bias's share of it) at which common activations have their edge of chaos.
@@ -118,12 +119,23 @@ def _by_search(search: "_Search", start: Setting | None) -> Network:
 
 
 def _gated(search: "_Search", net: Network, inputs: Inputs) -> Network | None:
-    """The first setting for gated layers that passes a trial."""
+    """The first setting for gated layers that is healthy, or else, of those with no fault of
+    scale, the one whose signal depends least on the draw."""
     scales, curves = search.scales, resolve(net.options["activation"])
     layers = np.array([weight.layer for weight, _ in affine_maps(net, inputs.values)])
     layers = layers if len(layers) == len(scales.cw) else np.unique(layers)
-    nets = (scales.applied(*pair) for pair in gated_scales(curves, scales, layers, inputs.values))
-    return next((each for each in nets if not search.judge(each).findings), None)
+    usable = []
+    for cw, cb in gated_scales(curves, scales, layers, inputs.values):
+        each = scales.applied(cw, cb)
+        # Near the critical point a few draws run away, which a trial's would not show.
+        found = diagnose(each, search.rows.values, _GATED_DRAWS, search.seed)
+        spread = found.profile.signals["fluctuation"].max()
+        # With a margin, since such rare draws make the spread differ from one seed to the next.
+        if found.ok and spread < 2 / 3 * found.profile.HEALTHY_FLUCTUATION:
+            return each
+        if not any(finding.code in SCALE_CODES for finding in found.findings):
+            usable.append((spread, each))
+    return min(usable, key=lambda pair: pair[0])[1] if usable else None
 
 
 def _critical_setting(activation: Any) -> Setting | None:
@@ -181,10 +193,8 @@ class _Search:
         return self.scales.applied(cw, cb)
 
     def trial(self, setting: Setting, readout: float | None = None) -> _Trial:
-        return self.judge(self.network(setting, readout))
-
-    def judge(self, net: Network) -> _Trial:
         """Every trial uses the same random numbers, so the gains are smooth in the setting."""
+        net = self.network(setting, readout)
         drawn = survey(net.root, self.rows, _DRAWS_EACH_CHAIN, self.seed)
         measured = measure_at_taps(drawn, self.rows.values, gradient_seconds=0.2)
         signals, profile = (
