@@ -61,6 +61,8 @@ def load(path: str | Path, partial: bool = False) -> xr.DataTree:
     """Open a saved run: a .nc file into memory, a .zarr folder lazily.
 
     An unfinished store is refused; `partial=True` gives the draws that all chains have finished.
+
+    Returns the DataTree that `sample` or `posterior` gave.
     """
     source = Path(path).expanduser()
     if not source.exists():

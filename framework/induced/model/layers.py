@@ -32,6 +32,7 @@ class Layer(Node):
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, name, s).")
 
     def kernel(self, name: str, k: Kernel) -> Kernel:
+        """The infinite-width rule: the `Kernel` of the output, from that of the input."""
         raise NoTheory(f"{type(self).__name__} at {name} has no infinite-width rule. {BY_DRAWS}")
 
     def prepared(self, x: Any) -> "Layer":
@@ -85,6 +86,8 @@ class Dense(Layer):
 
 
 class Pointwise(Layer):
+    """Applies an activation to each entry of the signal."""
+
     activation: Activation
 
     def __post_init__(self) -> None:
@@ -111,6 +114,8 @@ class Tap(Layer):
 
 
 class Serial(Layer):
+    """Applies layers one after another, as in `Serial(Dense(8, prior), Tap())`."""
+
     layers: tuple[Layer, ...]
 
     def __init__(self, *layers: Layer) -> None:
@@ -133,7 +138,7 @@ class Serial(Layer):
 
 
 class Residual(Layer):
-    """skip * s + branch * body(s)."""
+    """A skip connection: skip * s + branch * body(s). The body must keep the shape of s."""
 
     body: Layer
     skip: Any = 1.0

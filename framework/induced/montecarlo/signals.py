@@ -118,8 +118,7 @@ def _gradient_by_theory(root: Layer, x: Array, live: Array) -> Array:
 
 
 def _quantile(values: Array, chosen: Array, share: float = 0.5) -> Array:
-    """Over the chosen inputs, rounded down to one of them, so that it is defined for infinities
-    too."""
+    """Over the chosen inputs, rounded down to one of them, which works for infinities too."""
     values = np.sort(values[:, chosen] if chosen.any() else values, axis=1)
     return np.asarray(values[:, int((values.shape[1] - 1) * share)])
 

@@ -36,7 +36,12 @@ def resolve(activation: Any) -> Curves:
 
 
 def susceptibilities(activation: Any, k: Any, cw: Any = 1.0) -> tuple[Any, Any]:
-    """(chi_parallel, chi_perp) = cw (d<f^2>/dk, <f'^2>) at variance k. Arrays broadcast."""
+    """The factors by which one layer multiplies a small change of the variance, and a squared
+    gradient.
+
+    Returns (chi_parallel, chi_perp) = cw (d<f^2>/dk, <f'^2>), where <> is an average over a
+    Gaussian of variance k. `k` and `cw` broadcast. They are exact at infinite width.
+    """
     for name, value in (("k", k), ("cw", cw)):
         for number in np.ravel(value):
             real_number(name, number, least=0)
@@ -47,7 +52,17 @@ def susceptibilities(activation: Any, k: Any, cw: Any = 1.0) -> tuple[Any, Any]:
 
 
 def critical(activation: Any) -> tuple[CriticalPoint, ...]:
-    """Every critical point with k up to 1e5, by rising k. There may be none."""
+    """The scales at which an activation keeps both signals and gradients the same through any
+    depth.
+
+    `activation` is a name, an `Activation` or a JAX function. Returns each `CriticalPoint` with a
+    variance k up to 1e5, by rising k, and there may be none. They are exact at infinite width, to
+    eight digits.
+
+    ```python
+    print(induced.critical("relu"))
+    ```
+    """
     curves = resolve(activation)
     if curves.has_jump(1.0):
         return ()
@@ -78,7 +93,11 @@ def edge_at_variance(curves: Curves, k: Any) -> tuple[Any, Any]:
 
 
 def edge_of_chaos(activation: Any, cb: Any) -> Any:
-    """The cw at which chi_perp = 1 at the variance's fixed point. `cb` may be an array."""
+    """The cw at which gradients neither grow nor fade with depth, for biases of variance `cb`.
+
+    That is where chi_perp = 1 at the variance's fixed point. `cb` may be an array, and the result
+    then has its shape. It is exact at infinite width.
+    """
     if np.ndim(cb):
         return np.vectorize(lambda value: edge_of_chaos(activation, value), [float])(cb)
     curves, cb = resolve(activation), real_number("cb", cb, least=0)
@@ -92,13 +111,13 @@ def edge_of_chaos(activation: Any, cb: Any) -> Any:
     # Since cb <= k, no root lies below cb.
     roots = _roots(lambda k: (edge_at_variance(curves, k)[1] - cb) / k, start=cb or None)
     if not roots:
-        raise NoTheory(f"{curves.value.name} has no fixed point with chi_perp = 1 at cb = {cb:g}.")
+        raise NoTheory(f"{curves.value.name} has no edge of chaos at cb = {cb:g}.")
     found = averages(curves, roots)
     stable = np.abs(found.parallel) <= found.perpendicular * (1 + 1e-7)
     chosen = int(np.argmax(stable))
     if not stable.any():
         warn(
-            f"At cb = {cb:g}, chi_perp = 1 only at the variance {roots[0]:.4g}, which repels: "
+            f"At cb = {cb:g}, the only edge of chaos is at variance {roots[0]:.4g}, which repels: "
             "a deep network will not stay there."
         )
     return float(1 / found.perpendicular[chosen])

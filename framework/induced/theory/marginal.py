@@ -20,7 +20,16 @@ _DOUBTFUL = 1e-2  # the relative disagreement of two grids at which a value is n
 
 
 def marginal(net: Network, x: Any) -> "Marginal":
-    """The law of one output neuron on one input, with no sampling and no expansion in the width."""
+    """The exact law of one output neuron on one input, at the network's real width.
+
+    `net` is an MLP with Gaussian weights, and x has the shape (feature,) or (1, feature). Returns a
+    `Marginal`. Nothing is drawn, and nothing is expanded in 1 / width.
+
+    ```python
+    net = induced.network("mlp", depth=3, width=16, activation="relu", cw=2.0)
+    print(induced.marginal(net, [1.0]).sf(5.0))  # P(f > 5)
+    ```
+    """
     values = as_inputs([x] if np.ndim(x) == 1 else x).values.astype(float)
     if len(values) != 1:
         raise InducedError(
@@ -53,6 +62,7 @@ class Marginal:
         return np.exp(self.logpdf(z))
 
     def logpdf(self, z: Any) -> Any:
+        """The logarithm of `pdf`, in the shape of its argument."""
         z = _points(z, "z")
         result, finite = np.full(z.shape, -np.inf), np.isfinite(z)
         result[finite], gap = self._law.log_density(np.abs(z[finite]))
