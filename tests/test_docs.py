@@ -16,13 +16,15 @@ from induced.report.meanings import MEANINGS
 
 matplotlib.use("agg")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAPERS = "phase_diagram", "jacobian_spectra", "ntk_variance"  # theory/test_papers.py runs these
+EXAMPLES = [path for path in sorted((ROOT / "examples").glob("*.py")) if path.stem not in PAPERS]
 
 
 def python_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
 
 
-@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda p: p.name)
 def test_examples(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [script.name, "relu"])

@@ -19,7 +19,7 @@ def diagnose(
     draws: int | None = None,
     seed: int = 0,
     rows: int | None = None,
-    progress: bool | None = False,
+    progress: bool | None = None,
     y: Any = None,
     likelihood: str | None = None,
     only: Any = None,

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from tqdm import tqdm
 
 from induced.core.arrays import Array
+from induced.core.progress import bar_if_slow
 from induced.model.inputs import paired
 from induced.subject import measures
 from induced.subject.batch import Batch, is_floating, to_numpy
@@ -78,9 +78,11 @@ class ModuleSubject:
         count = asked.draws or int(
             np.clip(_ENTRIES_DRAWN // max(size, 1), _DRAWS.start, _DRAWS.stop)
         )
-        hidden = None if asked.progress is None else not asked.progress
+        is_shown = self.is_random and asked.progress is not False
         numbers = (
-            tqdm(range(count), unit="draw", disable=hidden, leave=False) if self.is_random else [0]
+            bar_if_slow("starts", iterable=range(count))
+            if is_shown
+            else range(count if self.is_random else 1)
         )
         return [
             measure(

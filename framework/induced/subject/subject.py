@@ -17,7 +17,7 @@ class Examination:
     draws: int | None = None
     seed: int = 0
     rows: int | None = None
-    progress: bool | None = False
+    progress: bool | None = None
 
     @property
     def arguments(self) -> str:

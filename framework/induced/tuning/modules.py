@@ -30,7 +30,7 @@ def mend_module(
     trial = first = Trial.of(subject, examination)
     if trial.findings:
         if subject.is_random:
-            trial = Trial.of(subject, replace(examination, draws=_SEARCH_DRAWS))
+            trial = Trial.of(subject, replace(examination, draws=_SEARCH_DRAWS, progress=False))
             trial = trial if trial.codes >= first.codes - {"too_narrow"} else first
         trial = mend(trial, may_restart or not is_network or origin.is_factory)
     remedies, batch = trial.subject.remedies, Batch.of(examination.x)
