@@ -126,6 +126,13 @@ def test_the_model_is_as_it_was(fails, training):
     assert state() == before
 
 
+def test_rows_as_lists_or_tuples_are_one_array():
+    model, rows = mlp(2), X[:3].numpy()
+    expected = induced.diagnose(model, rows).layers["variance"]
+    for x in (rows.tolist(), list(rows), tuple(map(tuple, rows.tolist()))):
+        np.testing.assert_allclose(induced.diagnose(model, x).layers["variance"], expected, 1e-6)
+
+
 def test_padding_is_left_out():
     model, x, y = bert()
     other = x | {"input_ids": torch.where(x["attention_mask"] == 1, x["input_ids"], 7)}

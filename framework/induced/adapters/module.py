@@ -17,7 +17,7 @@ from induced.model.inputs import Inputs, as_inputs
 from induced.model.network import Network, as_key, require_network
 from induced.model.node import Keywords
 from induced.model.passes import InitPass
-from induced.subject.batch import Batch, to_numpy
+from induced.subject.batch import Batch, is_arguments, to_numpy
 
 
 def from_module(
@@ -138,7 +138,7 @@ class ModuleNetwork(Network):
 
     def bound(self, x: Any) -> tuple["ModuleNetwork", Inputs]:
         """The network for this x, whose first array becomes the inputs."""
-        if isinstance(x, tuple | Mapping | Batch):
+        if is_arguments(x):
             others = Batch.of(x).map(to_numpy)
             call, inputs = replace(self.root.call, others=others), as_inputs(others.first)
         else:
@@ -154,7 +154,7 @@ class ModuleNetwork(Network):
         if self.origin.needs_batch and x is None:
             raise InducedError("This module needs an input to make its parameters. Pass x.")
         root, batch, roles = self.root, None, None
-        if isinstance(x, tuple | Mapping | Batch) or (x is not None and not self.origin.is_jax):
+        if is_arguments(x) or (x is not None and not self.origin.is_jax):
             batch = Batch.of(x)
         elif x is not None:
             batch = root.call(self._signal(x))

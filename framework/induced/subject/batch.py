@@ -48,6 +48,11 @@ def arrays_in(value: Any) -> list[Any]:
     return found
 
 
+def is_arguments(x: Any) -> bool:
+    """Whether x lists a call's arguments, and is not itself one array or a nest of numbers."""
+    return isinstance(x, Mapping | Batch) or (isinstance(x, tuple) and bool(arrays_in(x)))
+
+
 def main_output(result: Any) -> tuple[Any, bool]:
     """f, and whether it is named logits: `logits`, else the first array that is no scalar."""
     is_mapping = isinstance(result, Mapping)
@@ -79,7 +84,12 @@ class Batch:
         if isinstance(x, Mapping):
             batch = cls((), {str(key): _argument(value, str(key)) for key, value in x.items()})
         else:
-            batch = cls(tuple(_argument(v, "x") for v in (x if isinstance(x, tuple) else [x])))
+            batch = cls(
+                tuple(
+                    _argument(v, "x")
+                    for v in (x if is_arguments(x) else [list(x) if type(x) is tuple else x])
+                )
+            )
         batch._require_usable()
         return batch
 
@@ -144,8 +154,14 @@ class Batch:
 def _argument(value: Any, name: str) -> Any:
     if isinstance(value, pd.DataFrame):
         return as_inputs(value, name).values
-    is_numbers = isinstance(value, list) and value and not arrays_in(value)
-    if isinstance(value, pd.Series) or (is_numbers and not isinstance(value[0], str)):
+    rows = (
+        arrays_in(value)
+        if isinstance(value, list) and value and not isinstance(value[0], str)
+        else None
+    )
+    # A list of tensors stays one, as for images of several sizes.
+    is_numbers = rows is not None and all(isinstance(row, np.ndarray | np.generic) for row in rows)
+    if isinstance(value, pd.Series) or is_numbers:
         return as_numbers(value, name)
     return value
 

@@ -1,6 +1,5 @@
 """`calibrate`: first and last layers whose prior predictive suits y."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from induced.core.errors import InducedError, warn
 from induced.model.network import Network
 from induced.montecarlo import predictive
 from induced.montecarlo.predictive import Problem, make_problem
-from induced.subject.batch import Batch, to_numpy
+from induced.subject.batch import Batch, is_arguments, to_numpy
 from induced.tuning.module_scales import module_scales
 from induced.tuning.scales import Scales, scales_of
 
@@ -38,7 +37,7 @@ def calibrate(net: Any, x: Any, y: Any, likelihood: str = "gaussian", seed: int 
     draws, and the result is a new network.
     """
     seed, y = checked_seed(seed), to_numpy(y) if hasattr(y, "detach") else y
-    if isinstance(x, tuple | Mapping) and (batch := Batch.of(x)).rows > predictive.ROWS:
+    if is_arguments(x) and (batch := Batch.of(x)).rows > predictive.ROWS:
         rows = np.sort(np.random.default_rng(seed).permutation(batch.rows)[: predictive.ROWS])
         x, y = batch.take(rows), np.asarray(y)[rows]
     bound, inputs = as_network(net, x)

@@ -11,7 +11,13 @@ import jax
 import numpy as np
 
 from induced import Batch, JaxAdapter, Parameter, WeightUse
-from induced_plugins.frameworks.jax_common import as_wide_as, call_signature, intercepting, tapped
+from induced_plugins.frameworks.jax_common import (
+    as_wide_as,
+    call_signature,
+    described,
+    intercepting,
+    tapped,
+)
 
 _ACCESS = """\
 import jax
@@ -68,11 +74,7 @@ class Equinox(JaxAdapter):
         return self._arrays
 
     def parameters(self) -> dict[str, Parameter]:
-        return {
-            path: Parameter(array.shape, declared=_declared(self._owners.get(owner), name))
-            for path, array in self._arrays.items()
-            for owner, _, name in [path.rpartition(".")]
-        }
+        return described(self._arrays, self._owners, _declared)
 
     def with_values(self, values: Mapping[str, Any]) -> Any:
         module = self._holding(self.cast(values))

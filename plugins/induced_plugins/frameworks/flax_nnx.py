@@ -11,7 +11,7 @@ from flax import nnx
 
 from induced import Batch, JaxAdapter, Parameter, WeightUse
 from induced_plugins.frameworks import jax_common
-from induced_plugins.frameworks.jax_common import dotted
+from induced_plugins.frameworks.jax_common import described, dotted
 
 _ACCESS = """\
 import jax.numpy as jnp
@@ -64,11 +64,7 @@ class NNX(JaxAdapter):
         return self._arrays
 
     def parameters(self) -> dict[str, Parameter]:
-        return {
-            path: Parameter(array.shape, declared=_declared(self._owners.get(owner), name))
-            for path, array in self._arrays.items()
-            for owner, _, name in [path.rpartition(".")]
-        }
+        return described(self._arrays, self._owners, _declared)
 
     def with_values(self, values: Mapping[str, Any]) -> Any:
         return self._holding(self.cast(values))

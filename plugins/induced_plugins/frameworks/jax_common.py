@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from induced import Parameter, WeightUse
+
 _patching = threading.RLock()
 
 Around = Callable[[Any, Callable[..., Any]], Callable[..., Any]]  # (module, its call) -> a call
@@ -17,6 +19,19 @@ Around = Callable[[Any, Callable[..., Any]], Callable[..., Any]]  # (module, its
 
 def dotted(path: Iterable[Any]) -> str:
     return ".".join(map(str, path))
+
+
+def described(
+    arrays: Mapping[str, Any],
+    owners: Mapping[str, Any],
+    declared: Callable[[Any, str], WeightUse | None],
+) -> dict[str, Parameter]:
+    """`declared(module, name)` is the use that a module's class gives its parameter."""
+    return {
+        path: Parameter(array.shape, declared=declared(owners.get(owner), name))
+        for path, array in arrays.items()
+        for owner, _, name in [path.rpartition(".")]
+    }
 
 
 def call_signature(module: Any) -> inspect.Signature:

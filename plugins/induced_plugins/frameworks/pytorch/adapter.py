@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -13,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from induced import Adapter, Batch, InducedError, Parameter, Recording, WeightUse
+from induced import Adapter, Batch, InducedError, Parameter, Recording
 from induced_plugins.frameworks.pytorch.borrowing import borrowed, copy_of, seeded
 from induced_plugins.frameworks.pytorch.gradients import TorchGradients
 from induced_plugins.frameworks.pytorch.observer import (
@@ -23,27 +22,11 @@ from induced_plugins.frameworks.pytorch.observer import (
     readable,
     tensors_in,
 )
-
-_ACCESS = """\
-import torch
-
-parameters = dict(model.named_parameters(remove_duplicate=False))
-shapes = {path: tuple(parameter.shape) for path, parameter in parameters.items()}
-
-
-def read(path):
-    value = parameters[path].detach().cpu()
-    return value.to(torch.promote_types(value.dtype, torch.float32)).numpy()
-
-
-def write(path, array):
-    with torch.no_grad():
-        parameters[path].copy_(torch.as_tensor(array))
-"""
+from induced_plugins.frameworks.pytorch.parameters import ACCESS_CODE, declared_use, tensors_held
 
 
 class Torch(Adapter):
-    access_code = _ACCESS
+    access_code = ACCESS_CODE
     marks_memory = True
 
     def __init__(self, model: nn.Module, batch: Batch | None = None, seed: Any = 0) -> None:
@@ -107,7 +90,7 @@ class Torch(Adapter):
                 tuple(parameter.shape),
                 parameter.requires_grad,
                 tuple(ties),
-                _declared(
+                declared_use(
                     modules[path.rpartition(".")[0]], path.rpartition(".")[2], parameter.shape
                 ),
             )
@@ -285,7 +268,9 @@ class Torch(Adapter):
         for holder, module in self.model.named_modules() if observer.strays else ():
             for name, value in vars(module).items():
                 for path, tensor in (
-                    () if name.startswith("_") else _held(f"{holder}.{name}".lstrip("."), value)
+                    ()
+                    if name.startswith("_")
+                    else tensors_held(f"{holder}.{name}".lstrip("."), value)
                 ):
                     if tensor in observer.strays:
                         observer.recording.strays[path] = tuple(tensor.shape)
@@ -295,16 +280,6 @@ def _eagerly() -> contextlib.AbstractContextManager[Any]:
     """Compiled code would hide its operations. Without the compiler imported, there is none."""
     is_loaded = "_dynamo" in vars(torch)
     return torch.compiler.set_stance("force_eager") if is_loaded else contextlib.nullcontext()
-
-
-def _held(path: str, value: Any) -> Iterator[tuple[str, torch.Tensor]]:
-    if isinstance(value, torch.Tensor):
-        yield path, value
-    elif isinstance(value, nn.Module):
-        yield from value.named_parameters(path)
-    elif isinstance(value, list | tuple | dict):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _held(f"{path}.{key}", item)
 
 
 def _after_module(
@@ -333,24 +308,3 @@ def _take_gradient(recording: Recording, path: str, keep: bool, parameter: torch
         with torch._C.DisableTorchFunction():
             recording.weight_gradient(path, measurable(parameter.grad), keep)
         parameter.grad = None
-
-
-def _declared(module: Any, name: str, shape: torch.Size) -> WeightUse | None:
-    """The use of a parameter of one of torch.nn's own layers."""
-    if isinstance(module, nn.Embedding | nn.EmbeddingBag):
-        return WeightUse("weight", 1) if name == "weight" else None
-    layers = (
-        nn.Linear,
-        nn.Bilinear,
-        nn.modules.conv._ConvNd,
-        nn.RNNBase,
-        nn.RNNCellBase,
-        nn.MultiheadAttention,
-    )
-    if not issubclass(type(module), layers):
-        return None
-    if "weight" in name and len(shape) > 1:
-        is_transposed = getattr(module, "transposed", False)
-        channels = shape[0] // module.groups if is_transposed else shape[1]
-        return WeightUse("weight", channels * math.prod(shape[2:]))
-    return WeightUse("bias") if "bias" in name and len(shape) == 1 else None
