@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/induced report
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -75,7 +75,7 @@ def test_sample_equals_the_library(cli, x):
         (["--cw", "1,2"], "2 entries"),
         (["--depth", "2.5"], "depth must be"),
         (["--draws", "0"], "draws must be"),
-        (["--draws", "1e9"], "store="),
+        (["--draws", "1e9"], "1,000,000,000.*(store=|limit of 25,000,000)"),
         (["absent.csv"], "absent.csv does not exist"),
         (["text.csv"], "'name' holds text.*--drop"),
         (["--plugin", "absent.py"], "absent.py"),

@@ -42,7 +42,9 @@ def test_a_limit_on_the_container(tmp_path, monkeypatch, line, file):
 
 
 def test_a_limit_on_the_accelerator(x, monkeypatch):
-    gpu = types.SimpleNamespace(device_kind="GPU", memory_stats=lambda: {"bytes_limit": 4e6})
+    gpu = types.SimpleNamespace(
+        platform="gpu", device_kind="GPU", memory_stats=lambda: {"bytes_limit": 4e6}
+    )
     monkeypatch.setattr("jax.local_devices", lambda: [gpu])
     with pytest.raises(InducedError, match="One draw .* limit is 3.0 MB.*GPU"):
         induced.sample(induced.network("mlp", width=1000), x, method="weights")

@@ -8,6 +8,7 @@ import numpy as np
 
 from induced.cli.common import Data, Outcome, checked_output, load_data, make_network
 from induced.cli.models import load_model
+from induced.core import limits
 from induced.core.checks import checked_seed, whole_number
 from induced.core.errors import warn
 from induced.diagnosis.diagnose import diagnose
@@ -48,7 +49,8 @@ def _of_model(arguments: Namespace) -> Outcome:
 
 def _of_network(arguments: Namespace) -> Outcome:
     net, out = make_network(arguments), checked_output(arguments, ())
-    draws = None if arguments.draws is None else CHAINS * whole_number("draws", arguments.draws)
+    most, draws = limits.DRAWS_IN_MEMORY // CHAINS, arguments.draws
+    draws = None if draws is None else CHAINS * whole_number("draws", draws, most=most)
     seed, data, target = checked_seed(arguments.seed), load_data(arguments), None
     if data.y is not None:
         net, target = _check_target(net, data, arguments, seed)

@@ -51,7 +51,7 @@ def diagnose(
         y,
         checked_likelihood(likelihood),
         only,
-        None if draws is None else whole_number("draws", draws, most=limits.DRAWS),
+        None if draws is None else whole_number("draws", draws, most=limits.DRAWS_IN_MEMORY),
         checked_seed(seed),
         None if rows is None else whole_number("rows", rows, most=limits.REPORT_ROWS),
         progress,
