@@ -57,7 +57,7 @@ class Walk:
 
     def _equation(self, equation: Any, operands: list[Value]) -> list[Value]:
         name, params = equation.primitive.name, equation.params
-        if name in _CALLS:
+        if name in _CALLS or _is_softmax(equation):
             return self.run(params.get("jaxpr") or params["call_jaxpr"], operands)
         if name == "scan" and self._is_over_layers(equation, operands):
             return self._unroll(equation, operands)
@@ -188,13 +188,19 @@ class Walk:
         return [*carry, *stacked]
 
 
+def _is_softmax(equation: Any) -> bool:
+    """JAX may wrap its softmax in a rule for the derivative, which agrees with its steps."""
+    is_wrapped = equation.primitive.name == "custom_jvp_call"
+    return bool(is_wrapped and _body(equation).debug_info.func_name == "_softmax")
+
+
 def _first_scanned(equation: Any) -> int:
     """The place of a scan's first scanned operand. By ranks, since JAX's record of it changes."""
     return _count_whole(equation.invars, _body(equation).invars)
 
 
-def _body(scan: Any) -> Any:
-    return next(iter(jaxprs_in_params(scan.params)))
+def _body(equation: Any) -> Any:
+    return next(iter(jaxprs_in_params(equation.params)))
 
 
 def _count_whole(outer: Sequence[Any], inner: Sequence[Any]) -> int:
