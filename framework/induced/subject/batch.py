@@ -83,13 +83,10 @@ class Batch:
             return x
         if isinstance(x, Mapping):
             batch = cls((), {str(key): _argument(value, str(key)) for key, value in x.items()})
+        elif is_arguments(x):
+            batch = cls(tuple(_argument(value, "x") for value in x))
         else:
-            batch = cls(
-                tuple(
-                    _argument(v, "x")
-                    for v in (x if is_arguments(x) else [list(x) if type(x) is tuple else x])
-                )
-            )
+            batch = cls((_argument(list(x) if type(x) is tuple else x, "x"),))
         batch._require_usable()
         return batch
 
