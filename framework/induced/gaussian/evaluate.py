@@ -10,13 +10,6 @@ from induced.core.arrays import Array
 
 Function = Callable[[Array], Array]
 
-# For code that runs on a thread for each core, where splitting single operations only adds waiting.
-# XLA would also leave half of a 512-bit vector unused. Other devices ignore both options.
-ON_ONE_CORE = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_prefer_vector_width": 512,
-}
-
 _SHORT, _LONG = 2**10, 2**15
 
 

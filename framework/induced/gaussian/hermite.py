@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from induced.core.arrays import Array
+from induced.core.compiling import on_one_core
 from induced.gaussian import chebyshev
-from induced.gaussian.evaluate import ON_ONE_CORE
 from induced.gaussian.quadrature import Curve, density, panel_grid, panel_rule
 from induced.gaussian.remember import remembered
 
@@ -160,7 +160,7 @@ def mehler_sum(first: Array, second: Array, rho: Array, terms: int) -> Array:
     return total
 
 
-@jax.jit(compiler_options=ON_ONE_CORE)
+@jax.jit(compiler_options=on_one_core(wide_vectors=True))
 def _compiled_sum(first: jax.Array, second: jax.Array, rho: jax.Array, blocks: int) -> jax.Array:
     def add_block(i: jax.Array, total: jax.Array) -> jax.Array:
         start = (blocks - 1 - i) * BLOCK

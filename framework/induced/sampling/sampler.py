@@ -11,9 +11,9 @@ import numpy as np
 
 from induced.core import limits
 from induced.core.arrays import Array
+from induced.core.compiling import on_one_core, suits_wide_vectors
 from induced.core.errors import InducedError
 from induced.core.tracing import digest
-from induced.gaussian.evaluate import ON_ONE_CORE
 from induced.model.host import HostLayer
 from induced.model.layers import Layer
 from induced.model.node import foreign_classes
@@ -58,6 +58,7 @@ class Plan(NamedTuple):
     taps: tuple[str, ...]
     shapes: dict[Key, jax.ShapeDtypeStruct]  # of one draw
     computation: str  # a digest, where a layer of the user's own may read what changes
+    wide_vectors: bool = False
     batch: int = 1  # draws in one call
     group: int = 1  # draws side by side within it
 
@@ -101,9 +102,8 @@ class Sampler:
         with jax.enable_x64(self.request.dtype == "float64"):
             if device not in self._placed:
                 self._placed[device] = jax.device_put((self._leaves, seed_words(self.seed)), device)
-            compiled = _compiled(
-                self._structure, self.request, self._factoring, batch, group, self.plan.computation
-            )
+            how = self._factoring, batch, group, self.plan.wide_vectors
+            compiled = _compiled(self._structure, self.request, *how, self.plan.computation)
             parts: list[list[Any]] = []
             for first in range(aligned, stop, batch):
                 place = np.array([chain, first, 0], np.int32)
@@ -200,6 +200,7 @@ def _trace(
         taps=output.records[-1].sites,
         shapes=_by_site(output, lambda s, _: jax.ShapeDtypeStruct(s.shape[1:], s.dtype)),
         computation=digest(traced) if with_digest else "",
+        wide_vectors=suits_wide_vectors(traced.jaxpr),
     )
 
 
@@ -208,7 +209,13 @@ _cached_trace = functools.lru_cache(maxsize=128)(_trace)
 
 @functools.lru_cache(maxsize=128)
 def _compiled(
-    structure: Any, request: Request, how: Factoring, batch: int, group: int, computation: str
+    structure: Any,
+    request: Request,
+    how: Factoring,
+    batch: int,
+    group: int,
+    wide_vectors: bool,
+    computation: str,
 ) -> Callable[..., _Output]:
     """`computation` only keys the cache."""
 
@@ -222,4 +229,4 @@ def _compiled(
         )
         return output
 
-    return jax.jit(draw_batch, compiler_options=ON_ONE_CORE)
+    return jax.jit(draw_batch, compiler_options=on_one_core(wide_vectors))
