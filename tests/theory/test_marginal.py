@@ -102,9 +102,9 @@ def test_running_sums_give_the_same_weights_as_every_gap_listed():
     law = np.exp(-0.002 * (np.arange(size) - 200.0) ** 2)
     first, weights = lagrange(np.log1p(np.exp(-step * np.arange(size))) / step, order)
     weights[0] /= 2
-    expected = np.zeros((size, stencil.weights.shape[1]))
+    expected = np.zeros((size, len(stencil.weights)))
     for gap in range(size):
         at = first[gap] - stencil.start
         expected[gap:, at : at + order] += np.outer(law[: size - gap], weights[gap])
-    error = stencil.over_smaller(law[None])[0] - expected
+    error = stencil.over_smaller(law[None])[:, 0].T - expected
     assert (np.abs(error) <= 1e-13 * np.cumsum(law)[:, None]).all()

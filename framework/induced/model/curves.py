@@ -53,22 +53,24 @@ def curves_of(activation: Activation) -> Curves:
 @functools.lru_cache(maxsize=64)
 def _curves(structure: Any, leaves: tuple[float, ...]) -> Curves:
     activation = jax.tree.unflatten(structure, leaves)
-    value = functools.partial(pointwise, functools.partial(_value, activation))
-    slope = functools.partial(pointwise, functools.partial(_slope, activation))
+    value, slope = (
+        functools.partial(pointwise, functools.partial(compiled, leaves))
+        for compiled in _value_and_slope(structure)
+    )
     name = f"The activation {activation.label}"
     breakpoints = Breakpoints(name, value, slope, activation.declared_kinks())
     slope_name = f"The slope of {activation.label}"
     return Curves(Curve(name, value, breakpoints), Curve(slope_name, slope, breakpoints))
 
 
-@jax.jit
-def _value(activation: Activation, z: jax.Array) -> jax.Array:
-    return activation(z)
+@functools.lru_cache(maxsize=64)
+def _value_and_slope(structure: Any) -> tuple[Any, Any]:
+    """Functions of the parameters and z. Flattening an activation would double a call's time."""
 
+    def value(leaves: tuple[float, ...], z: jax.Array) -> Any:
+        return jax.tree.unflatten(structure, leaves)(z)
 
-@jax.jit
-def _slope(activation: Activation, z: jax.Array) -> jax.Array:
-    return jnp.asarray(jax.grad(lambda z: activation(z).sum())(z))
+    return jax.jit(value), jax.jit(jax.grad(lambda *given: value(*given).sum(), argnums=1))
 
 
 @jax.jit(static_argnums=1)

@@ -49,6 +49,7 @@ class Chain:
         self.depth = (48 if narrow else 20) + resolution.reach
         self._distinct_blocks = functools.cache(self._find_distinct_blocks)
         self._sum = functools.cache(self._sum_of_squares)
+        self._at_zero = functools.cache(lambda curves: curves.at(0.0))
         law = Laws(0, np.array([[float(k1 > 0)]]), np.array([float(k1 == 0)]))
         for stage in bar_if_slow("marginal", iterable=stages, unit="layer"):
             law = self._next_layer(law, stage)
@@ -79,7 +80,7 @@ class Chain:
             index.min(), np.bincount(index - index.min(), np.concatenate(masses))[None], law.atoms
         )
         with np.errstate(divide="ignore"):
-            from_zero = 2 * np.log(np.abs(curves.at(0.0))) + math.log(stage.fan_in)
+            from_zero = 2 * np.log(np.abs(self._at_zero(curves))) + math.log(stage.fan_in)
             log_sums = np.concatenate([self._logs(mixed), from_zero, [-np.inf]])
             moved = np.logaddexp(np.log(stage.cb), np.log(stage.cw / stage.fan_in) + log_sums)
         mass = np.concatenate([mixed.weights[0], law.atoms, [silent]])
@@ -114,6 +115,8 @@ class Chain:
         std = np.exp(np.maximum(logs, _LOG_RANGE[0]) / 2)
         reach = max(self.resolution.reach + self.tilt / 2, curve.reach(std[-1])) * std[-1]
         spread = np.geomspace(std[0], reach, int(np.log(reach / std[0]) / 0.12) + 2)
+        # Most activations have a zero at 0, which bisection would take fifty rounds to close in on.
+        spread = np.append(spread, std[0] / 2.0 ** np.arange(1, self.depth / math.log(4) + 2))
         edges = np.union1d(curve.breakpoints.within(reach)[0], np.append(spread, -spread))
         z, weights, values, floor = _resolve_logarithm(curve, edges, std[[0, -1]], self.depth)
         masses = weights / std[:, None] * density(z / std[:, None])
@@ -138,13 +141,10 @@ class Chain:
         size = stop - start
         p, q = (np.pad(w, ((0, 0), (at - start, stop - at - w.shape[1]))) for at, w, _ in (a, b))
         stencil = sum_stencil(self.step, self.resolution.order)
-        if a is b:
-            landed = 2 * p[..., None] * stencil.over_smaller(p)
-        else:
-            landed = p[..., None] * stencil.over_smaller(q) + q[..., None] * stencil.over_smaller(p)
-        total = np.zeros((len(p), size + landed.shape[2] - 1))
-        for shift in range(landed.shape[2]):
-            total[:, shift : shift + size] += landed[..., shift]
+        total = np.zeros((len(p), size + len(stencil.weights) - 1))
+        for larger, smaller in [(2 * p, p)] if a is b else [(p, q), (q, p)]:
+            for shift, weights in enumerate(stencil.over_smaller(smaller)):
+                total[:, shift : shift + size] += larger * weights
         total[:, -stencil.start : size - stencil.start] += (
             a.atoms[:, None] * q + b.atoms[:, None] * p
         )

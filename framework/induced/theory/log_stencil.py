@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
-from scipy.linalg import lapack
 
 from induced.core.arrays import Array
 
 # A far node lifts a sum by at most this share of a step, where so many terms reach rounding.
 _FAR_RISE, _FAR_TERMS = 0.1, 12
+_STRETCH = 16  # nodes whose sums are one product of matrices
 
 
 class Stencil(NamedTuple):
@@ -24,20 +24,24 @@ class Stencil(NamedTuple):
     """
 
     start: int
-    weights: Array  # (the near gaps from the widest to 0 and then the powers of t, node)
+    weights: Array  # (node, the window of a stretch and then its running sums, place in it)
     decays: Array  # of each power, from one gap to the next
 
     def over_smaller(self, laws: Array) -> Array:
-        """For each law and node, the weights summed over the law's nodes up to that one."""
-        size, near = laws.shape[1], len(self.weights) - len(self.decays)
-        padded = np.pad(laws, ((0, 0), (near, 0)))
-        terms = np.empty((len(laws), len(self.weights), size))
-        terms[:, :near] = sliding_window_view(padded[:, 1:], size, axis=1)
-        for power, decay in enumerate(self.decays):
-            # y[i] = decay y[i - 1] + far[i], as a bidiagonal system.
-            band = np.full((2, size), -decay)
-            terms[:, near + power] = lapack.dtbtrs(band, padded[:, :size].T, "L", diag="U")[0].T
-        return np.asarray(terms.mT @ self.weights)
+        """The weights summed over each law's nodes up to each one: (landing node, law, node).
+
+        A stretch of nodes sees the near ones in a window, and all before it in running sums.
+        """
+        (count, size), window = laws.shape, self.weights.shape[1] - len(self.decays)
+        stretches = -(-size // _STRETCH)
+        padded = np.pad(laws, ((0, 0), (window, stretches * _STRETCH - size)))
+        passed = padded[:, : stretches * _STRETCH].reshape(count, stretches, _STRETCH)
+        sums = passed @ self.decays ** np.arange(_STRETCH)[::-1, None]
+        for reach in 2 ** np.arange(stretches.bit_length()):
+            sums[:, reach:] += sums[:, :-reach] * self.decays ** (reach * _STRETCH)
+        windows = sliding_window_view(padded, window, axis=1)[:, _STRETCH::_STRETCH]
+        terms = np.concatenate([windows, sums], axis=2).reshape(count * stretches, -1)
+        return np.asarray(terms @ self.weights).reshape(len(self.weights), count, -1)[..., :size]
 
 
 @functools.cache
@@ -45,26 +49,32 @@ def sum_stencil(step: float, order: int) -> Stencil:
     near = math.ceil(-math.log(_FAR_RISE * step) / step)
     first, spread = lagrange(np.log1p(np.exp(-step * np.arange(near))) / step, order)
     start = 1 - order // 2
-    weights = np.zeros((near + _FAR_TERMS, first.max() - start + order))
-    np.put_along_axis(weights[:near][::-1], first[:, None] - start + np.arange(order), spread, 1)
-    weights[near - 1] /= 2  # equal nodes are met from both sides
+    by_gap, by_power = np.split(np.zeros((near + _FAR_TERMS, first.max() - start + order)), [near])
+    np.put_along_axis(by_gap, first[:, None] - start + np.arange(order), spread, 1)
+    by_gap[0] /= 2  # equal nodes are met from both sides
     powers, nodes = np.arange(_FAR_TERMS), start + np.arange(order)
     rise = np.append(0, -((-math.exp(-step * near)) ** powers[1:]) / powers[1:]) / step
     for i, node in enumerate(nodes):
         series = np.ones(1)
         for other in np.delete(nodes, i):
             series = np.convolve(series, rise - other * (powers == 0))[:_FAR_TERMS] / (node - other)
-        weights[near:, i] = series
-    return Stencil(start, weights, np.exp(-step * powers))
+        by_power[:, i] = series
+    decays, places = np.exp(-step * powers), np.arange(_STRETCH)
+    far = (decays ** places[:, None]).T[..., None] * by_power[:, None]  # (power, place, node)
+    by_gap = np.vstack([by_gap, far.sum(axis=0)])
+    gaps = near - 1 + places - np.arange(near - 1 + _STRETCH)[:, None]
+    weights = np.concatenate([np.where(gaps[..., None] >= 0, by_gap[gaps], 0), far])
+    return Stencil(start, np.ascontiguousarray(weights.transpose(2, 0, 1)), decays)
 
 
 def lagrange(positions: Array, order: int) -> tuple[Array, Array]:
     """The first of the `order` nodes around each position, and their weights."""
     first = np.floor(positions).astype(int) - order // 2 + 1
     nodes = np.arange(order)
-    offsets = (positions - first)[:, None] - nodes
-    ones = np.ones((len(positions), 1))
-    before = np.cumprod(np.hstack([ones, offsets[:, :-1]]), axis=1)
-    after = np.cumprod(np.hstack([ones, offsets[:, :0:-1]]), axis=1)[:, ::-1]
+    offsets = positions - first - nodes[:, None]
+    before, after = np.ones((2, *offsets.shape))
+    for node in nodes[1:]:
+        before[node] = before[node - 1] * offsets[node - 1]
+        after[-node - 1] = after[-node] * offsets[-node]
     scale = special.factorial(nodes) * special.factorial(nodes[::-1]) * (-1.0) ** nodes[::-1]
-    return first, before * after / scale
+    return first, (before * after).T / scale
