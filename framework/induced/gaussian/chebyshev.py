@@ -18,6 +18,12 @@ def _inverse(count: int) -> Array:
     return np.linalg.inv(basis(nodes(count), count))
 
 
+@functools.cache
+def from_legendre_nodes(count: int) -> Array:
+    """The matrix that gives coefficients from the values at Gauss-Legendre nodes."""
+    return np.linalg.inv(basis(np.polynomial.legendre.leggauss(count)[0], count))
+
+
 def basis(points: Array, count: int) -> Array:
     return np.asarray(chebvander(points, count - 1))
 

@@ -21,7 +21,8 @@ _PANEL_NODES = 30  # He_n turns by at most 12 radians in a panel, which these fo
 _CELL = 0.5  # the width in log(std) of a cell of the table, before any is split
 _MOST_SPLITS = 8
 _TOLERANCE = 1e-13
-_COMPILE_FROM = 20_000  # pairs, at 160 terms; for fewer, NumPy is done before XLA has compiled
+_NO_TERM = 1e-26  # a share of <f^2> that is the quadrature's own error
+_COMPILE_FROM = 20_000  # pairs; for fewer, NumPy is done before XLA has compiled
 
 _building = threading.Lock()
 
@@ -29,16 +30,18 @@ _building = threading.Lock()
 class _Cell(NamedTuple):
     table: Array  # Chebyshev coefficients of each term, and last of <f^2>
     left: Array  # the most over the cell
+    parities: frozenset[int] = frozenset()  # of the n from 2 on whose terms are not 0
 
 
 class Series:
     """The first terms at each variance, from a table in log(std) that grows as it is used."""
 
     def __init__(self, curve: Curve, k: Array, terms: int) -> None:
-        self._shape, self._terms, self._size = k.shape, terms, k.size
+        self._shape, self.terms, self._size = k.shape, terms, k.size
         self._cells = _cells_and_bases(curve, np.ravel(k), terms)
         # After each block, the largest share of <f^2> that lies in the later terms.
         self.most_left: Array = np.max([cell.left for _, _, cell in self._cells], axis=0)
+        self.parities = frozenset().union(*(cell.parities for _, _, cell in self._cells))
 
     def left(self) -> Array:
         """At each variance, the share of <f^2> that lies past the last term."""
@@ -47,12 +50,12 @@ class Series:
             shares[where] = cell.left[-1]
         return shares.reshape(self._shape)
 
-    def coefficients(self, needed: int) -> Array:
-        """Shape (term, ...). The others are 0, so that one compiled sum serves any number."""
-        result = np.zeros((self._terms, self._size))
+    def coefficients(self, chosen: Array, length: int) -> Array:
+        """Those terms, and zeros up to the length: (term, ...)."""
+        result = np.zeros((self._size, length))
         for where, basis, cell in self._cells:
-            result[:needed, where] = cell.table[:needed] @ basis.T
-        return result.reshape(-1, *self._shape)
+            result[where, : len(chosen)] = basis @ cell.table[chosen].T
+        return np.ascontiguousarray(result.T).reshape(-1, *self._shape)
 
 
 @remembered(calls=256, most_entries=2**12)
@@ -93,7 +96,7 @@ def _cells(curve: Curve, k: Array, terms: int) -> Iterator[tuple[Array, Array, _
         todo, splits = todo[unresolved], splits + 1
     for i in todo[:, None]:
         values = _by_quadrature(curve, np.sqrt(k[i]), terms)
-        yield i, np.zeros(1), _Cell(values, _left(values))
+        yield i, np.zeros(1), _Cell(values, *_tail(values))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -104,12 +107,13 @@ def _cell(curve: Curve, terms: int, splits: int, number: int) -> _Cell | None:
     table = chebyshev.coefficients(values)
     square = max(values[-1].min(), 1e-30 * min(1, std[0] ** 4))
     allowed = _TOLERANCE * np.append(np.full(terms, np.sqrt(square)), square)
-    return _Cell(table, _left(values)) if (np.abs(table[:, -2:].T) <= allowed).all() else None
+    return _Cell(table, *_tail(values)) if (np.abs(table[:, -2:].T) <= allowed).all() else None
 
 
-def _left(values: Array) -> Array:
-    used = np.cumsum(values[:-1] ** 2, axis=0)[BLOCK - 1 :: BLOCK]
-    return np.asarray((1 - used / np.maximum(values[-1], 1e-300)).max(axis=1))
+def _tail(values: Array) -> tuple[Array, frozenset[int]]:
+    shares = values[:-1] ** 2 / np.maximum(values[-1], 1e-300)
+    left = (1 - np.cumsum(shares, axis=0)[BLOCK - 1 :: BLOCK]).max(axis=1)
+    return left, frozenset(n for n in (0, 1) if shares[2 + n :: 2].max(initial=0) > _NO_TERM)
 
 
 def _by_quadrature(curve: Curve, std: Array, terms: int) -> Array:
@@ -130,8 +134,8 @@ def _by_quadrature(curve: Curve, std: Array, terms: int) -> Array:
     panel = np.clip(np.searchsorted(grid, u.mean(axis=1)) - 1, 0, len(grid) - 2)
     within = 2 * (u - grid[panel, None]) / (grid[1] - grid[0]) - 1
     parts = np.einsum("pn,pnk->pk", values * weights, chebyshev.basis(within, _PANEL_NODES))
-    moments = np.zeros((len(std), len(grid) - 1, _PANEL_NODES))
-    np.add.at(moments, (owner, panel), parts)
+    # The panels are in order, and each one of the grid holds at least one for each std.
+    moments = np.add.reduceat(parts, np.flatnonzero(np.diff(owner * len(grid) + panel, prepend=-1)))
     return np.vstack(
         [_weighted_hermite(terms, reach, step) @ moments.reshape(len(std), -1).T, squares]
     )
@@ -149,24 +153,38 @@ def _weighted_hermite(terms: int, reach: float, step: float) -> Array:
     return chebyshev.coefficients(rows[:-1]).reshape(terms, -1)
 
 
-def mehler_sum(first: Array, second: Array, rho: Array, terms: int) -> Array:
-    """By Horner's rule. `terms` is a multiple of BLOCK, and the arrays broadcast."""
-    if rho.size >= _COMPILE_FROM and rho.size * terms >= 160 * _COMPILE_FROM:
+def mehler_sum(first: Series, second: Series, rho: Array, terms: int) -> Array:
+    """By Horner's rule. Most activations are odd or even but for a line, and half their terms 0."""
+    parities = first.parities | second.parities
+    step, start = (1, 1) if len(parities) == 2 else (2, max(parities, default=0))
+    # One term stands apart, and the others are a series in rho^step times rho^start.
+    chosen = np.append(1 - start, np.arange(start, terms, step))
+    is_compiled = rho.size >= _COMPILE_FROM and rho.size * len(chosen) >= 24 * _COMPILE_FROM
+    # One length, so that one compiled sum serves any number of terms.
+    length = first.terms + 1 if is_compiled else len(chosen)
+    a, b = first.coefficients(chosen, length), second.coefficients(chosen, length)
+    if is_compiled:
         with jax.enable_x64(True):
-            return np.array(_compiled_sum(first, second, rho, terms // BLOCK))
-    total = np.zeros(rho.shape)
-    for n in reversed(range(terms)):
-        total = total * rho + first[n] * second[n]
-    return total
+            return np.array(_compiled_sum(a, b, rho, -(-(len(chosen) - 1) // BLOCK), step, start))
+    total, power = np.zeros(rho.shape), rho**step
+    for n in reversed(range(1, length)):
+        total = total * power + a[n] * b[n]
+    return np.asarray(total * rho + a[0] * b[0] if start else total + a[0] * b[0] * rho)
 
 
 @jax.jit(compiler_options=on_one_core(wide_vectors=True))
-def _compiled_sum(first: jax.Array, second: jax.Array, rho: jax.Array, blocks: int) -> jax.Array:
+def _compiled_sum(
+    first: jax.Array, second: jax.Array, rho: jax.Array, blocks: int, step: int, start: int
+) -> jax.Array:
     def add_block(i: jax.Array, total: jax.Array) -> jax.Array:
-        start = (blocks - 1 - i) * BLOCK
-        a, b = (jax.lax.dynamic_slice_in_dim(c, start, BLOCK) for c in (first, second))
+        at, is_last = 1 + (blocks - 1 - i) * BLOCK, i == blocks - 1
+        a, b = (jax.lax.dynamic_slice_in_dim(c, at, BLOCK) for c in (first, second))
+        power = rho * jnp.where(step == 2, rho, 1)
         for n in reversed(range(BLOCK)):
-            total = total * rho + a[n] * b[n]
-        return total
+            total = total * power + a[n] * b[n]
+        # All within the loop, since each pass over the pairs costs more than its arithmetic.
+        apart = first[0] * second[0]
+        finished = jnp.where(start == 1, total * rho + apart, total + apart * rho)
+        return jnp.where(is_last, finished, total)
 
     return jnp.asarray(jax.lax.fori_loop(0, blocks, add_block, jnp.zeros_like(rho)))

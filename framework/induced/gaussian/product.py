@@ -7,21 +7,32 @@ import numpy as np
 
 from induced.core.arrays import Array
 from induced.gaussian.hermite import BLOCK, Series, mean_square, mehler_sum
-from induced.gaussian.pairs import shrunk_averages
+from induced.gaussian.pairs import averages_on_grid, averages_one_by_one
 from induced.gaussian.quadrature import Curve
 from induced.gaussian.remember import remembered
 from induced.gaussian.tabulate import tabulated
 
 _TOLERANCE = 1e-11  # relative to sqrt(<f(z1)^2> <f(z2)^2>)
 _FEW_TERMS, _MANY_TERMS = 160, 1024
+_LIKELY_FALL = 1e-4  # of what is left, between the two; a wrong guess costs only time
+_WORTH_A_TABLE = 4000  # pairs
 _TILE, _LATER_TILES = 2**17, 16  # so many pairs come with others like them, which share tables
 _REMEMBERED = 2**15  # entries: the pairs of positions within each of a few images
 
 
 def product_average(curve: Curve, k1: Array, k2: Array, rho: Array) -> Array:
     """`k1` and `k2` broadcast against `rho`. Keep them small: the work is done per entry."""
-    result = _product_average(curve, k1, k2, rho)
-    return result.copy() if rho.size <= _REMEMBERED else result
+    k1, k2 = (k.reshape((1,) * (rho.ndim - k.ndim) + k.shape) for k in (k1, k2))
+    # Axes along which both vary, then k1 alone, then k2 alone. The innermost loop is then long,
+    # and blocks that differ only in layout share their result and their compiled code.
+    kinds = np.where(np.array(k2.shape) == 1, 1, np.where(np.array(k1.shape) == 1, 2, 0))
+    order, sizes = np.argsort(kinds, stable=True), np.array(rho.shape, int)
+    grouped = [
+        array.transpose(order).reshape([np.prod(array.shape, where=kinds == i) for i in range(3)])
+        for array in (np.broadcast_to(k1, np.where(kinds == 2, 1, sizes)), k2, rho)
+    ]
+    result = _product_average(curve, *grouped).reshape(sizes[order]).transpose(np.argsort(order))
+    return result.copy() if rho.size <= _REMEMBERED else np.ascontiguousarray(result)
 
 
 @remembered(calls=96, most_entries=_REMEMBERED)
@@ -40,10 +51,10 @@ def _product_average(curve: Curve, k1: Array, k2: Array, rho: Array) -> Array:
         # Judged on the worst pair and the worst rows, which costs no pass over the pairs.
         counts = np.arange(BLOCK, most + 1, BLOCK)
         enough = largest <= _reach(counts, first.most_left, second.most_left)
-        if enough[-1]:
+        if enough[-1] or (most == _FEW_TERMS and _are_hopeless(size, first, second)):
             break
     terms = BLOCK * (1 + int(np.argmax(enough))) if enough[-1] else most
-    result = mehler_sum(first.coefficients(terms), second.coefficients(terms), rho, terms)
+    result = mehler_sum(first, second, rho, terms)
     if not enough[-1] and (beyond := size > _reach(most, first.left(), second.left())).any():
         result[beyond] = _by_panels(curve, k1, k2, rho, beyond)
     if has_parallel:
@@ -63,6 +74,14 @@ def _reach(terms: Any, left1: Array, left2: Array) -> Array:
         (_TOLERANCE / np.clip(left, 1e-16, 1)) ** (0.5 / terms) for left in (left1, left2)
     )
     return np.asarray(factor1 * factor2)
+
+
+def _are_hopeless(size: Array, first: Series, second: Series) -> bool:
+    """Whether most pairs would be left for a table even after the longest series."""
+    if size.size < _WORTH_A_TABLE:
+        return False
+    left1, left2 = (_LIKELY_FALL * series.left() for series in (first, second))
+    return bool(np.count_nonzero(size > _reach(_MANY_TERMS, left1, left2)) > size.size / 2)
 
 
 def _by_panels(curve: Curve, k1: Array, k2: Array, rho: Array, chosen: Array) -> Array:
@@ -93,13 +112,21 @@ class _Normalised:
     sign: int
     unit: float  # blurs matter by their ratio above it, and by their size below
 
-    def __call__(self, top: Array, drops: Array) -> Array:
-        curve, factors = self.curve, np.exp(-drops)
-        std, slope, blur = np.exp(top[:, 0]), np.exp(-top[:, 1]), self.unit * np.expm1(top[:, 2])
-        value = shrunk_averages(curve, curve, std, self.sign * slope * std, blur, factors)
-        first = np.outer(std, factors) ** 2
-        second = first * slope[:, None] ** 2 + blur[:, None] ** 2
-        return np.asarray(value / _scale(curve, first) / _scale(curve, second))
+    def at(self, *axes: Array) -> Array:
+        std, slope, blur = self._decoded(*axes)
+        value = averages_one_by_one(self.curve, self.curve, std, slope * std, blur)
+        return np.asarray(value / self._bound(std, slope, blur))
+
+    def on_grid(self, *axes: Array) -> Array | None:
+        decoded = self._decoded(*axes)
+        value = averages_on_grid(self.curve, *decoded)
+        return None if value is None else value / self._bound(*np.ix_(*decoded))
+
+    def _decoded(self, *axes: Array) -> tuple[Array, Array, Array]:
+        return np.exp(axes[0]), self.sign * np.exp(-axes[1]), self.unit * np.expm1(axes[2])
+
+    def _bound(self, std: Array, slope: Array, blur: Array) -> Array:
+        return _scale(self.curve, std**2) * _scale(self.curve, (slope * std) ** 2 + blur**2)
 
 
 def _scale(curve: Curve, k: Array) -> Array:

@@ -7,9 +7,11 @@ from typing import Any, ClassVar
 
 import jax
 import numpy as np
+from scipy import sparse
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError, NoTheory
+from induced.gaussian.remember import remembered
 from induced.gaussian.traced.partials import Pairs
 from induced.model.activation import Activation
 from induced.model.curves import pair_product
@@ -138,6 +140,9 @@ class Kernel(Node):
         def gathered(block: Any) -> Any:
             if not self.all_pairs:
                 return (block[sources] * weights[..., None, None, None]).mean(axis=1)
+            if isinstance(block, np.ndarray):
+                flat = _gathering(sources, len(block)) @ block.reshape(len(block) ** 2, -1)
+                return flat.reshape(len(sources), len(sources), *block.shape[2:])
             return sum(
                 block[at[:, None], at] * (np.outer(w, w) / sources.shape[1])[..., None, None]
                 for at, w in zip(sources.T, weights.T)
@@ -296,9 +301,22 @@ class Kernel(Node):
         rho = getattr(self, block) * inverse1
         rho *= inverse2
         parallel = 1 - _PARALLEL * np.finfo(rho.dtype).eps
-        if is_traced(rho) or max(rho.max(), -rho.min()) >= parallel:
+        if isinstance(rho, np.ndarray):
+            rho[rho >= parallel], rho[rho <= -parallel] = 1, -1
+        else:
             rho = xp.where(xp.abs(rho) >= parallel, xp.sign(rho), rho)
         return Pairs(k1, k2, getattr(self, block), rho)
+
+
+@remembered(calls=32, most_entries=2**16)
+def _gathering(sources: Array, count: int) -> Any:
+    """`gather` on pairs of `count` positions as a sparse matrix, which reads a block only once."""
+    first, second = sources[:, None].astype(int), sources[None].astype(int)
+    inside = ((first >= 0) & (second >= 0)).reshape(len(sources) ** 2, -1)
+    columns = (first * count + second).reshape(inside.shape)[inside]
+    starts = np.append(0, np.cumsum(inside.sum(axis=1)))
+    weights = np.full(len(columns), 1 / sources.shape[1])
+    return sparse.csr_array((weights, columns, starts), (len(inside), count**2))
 
 
 def _combined(parts: Sequence[Kernel], fn: Callable[..., Any]) -> Kernel:

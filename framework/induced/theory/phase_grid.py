@@ -65,7 +65,7 @@ def chaotic_correlations(curve: Curve, cw: Array, cb: Array, k: Array) -> Array:
         for start in range(0, len(left), _POINTS_AT_ONCE):
             at = left[start : start + _POINTS_AT_ONCE]
             series = Series(curve, k[at], terms)
-            powers = series.coefficients(terms) ** 2 * (cw[at] / k[at])
+            powers = series.coefficients(np.arange(terms), terms) ** 2 * (cw[at] / k[at])
             powers[0] += cb[at] / k[at]
             result[:, at] = _first_crossing(powers, np.abs(series.left()))
     return result

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from induced.gaussian.pairs import AROUND_KINK
+from induced.gaussian.blur import AROUND_KINK
 from induced.gaussian.traced.edges import Function, jumps, rounding, with_slope
 
 _PAIR_ORDER = 14
