@@ -23,8 +23,8 @@ def factory():
     make = lambda key: equinox.nn.MLP(20, 1, 32, 20, key=key)
     # The released diagnose takes a factory only as a network.
     return induced.from_module(make) if sys.argv[3] == "released" else make
-def diagnose(net, **options):
-    findings = induced.diagnose(net, data["normal"], **options).findings
+def diagnose(net, table="normal", **options):
+    findings = induced.diagnose(net, data[table], **options).findings
     return np.array(sorted(f.code for f in findings))
 def marginal(net):
     return induced.marginal(net, np.ones(4)).cdf(np.geomspace(1e-9, 3, 20))
@@ -39,11 +39,16 @@ ROWS = {
     "hardswish": ("mlp(depth=45, width=512, activation=hardswish, cw=2.5)", "diagnose(net)"),
     "mish": ("mlp(depth=3, activation='mish', cw=2.0)", "induced.kernel(net, data['cancer'])"),
     "cnn": ("cnn(jnp.arctan)", "induced.kernel(net, data['digits'] / 16)"),
-    "marginal": ("mlp(depth=20, width=4, activation='gelu', cw=2.0)", "marginal(net)"),
+    "marginal": ("mlp(depth=50, width=4, activation='gelu', cw=2.0)", "marginal(net)"),
 }
 ON_REQUEST = {
+    "raw-hardswish": (
+        "mlp(depth=45, width=512, activation=hardswish, cw=2.0)",
+        "diagnose(net, 'wine')",
+    ),
     "wine": ("mlp(depth=3, activation=hardswish, cw=2.0)", "induced.ntk(net, data['wine'])"),
     "raw-cnn": ("cnn(jnp.arctan)", "induced.kernel(net, data['digits'][:40])"),
+    "marginal-20": ("mlp(depth=20, width=4, activation='gelu', cw=2.0)", "marginal(net)"),
     "marginal-silu": ("mlp(depth=30, width=4, activation='silu', cw=2.5)", "marginal(net)"),
     "marginal-mish": ("mlp(depth=30, width=8, activation='mish', cw=2.0)", "marginal(net)"),
 }

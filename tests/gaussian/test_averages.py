@@ -7,7 +7,7 @@ from jax.scipy.special import erf
 from scipy import integrate, special
 
 import induced
-from induced.gaussian.pairs import pair_average
+from induced.gaussian.pairs import averages_on_grid, pair_average
 from induced.gaussian.product import product_average
 from induced.model.curves import curves_of, pair_product
 from induced_plugins.activations import ACTIVATIONS
@@ -120,6 +120,30 @@ def test_rows_of_an_unscaled_table_are_exact(name, stds, count):
     got = product_average(curves_of(induced.activation(fn)).value, a * a, b * b, rho)
     error = got - exact(a, b, np.arccos(rho))
     assert (np.abs(error) <= 1e-10 * np.sqrt(exact(a, a, 0) * exact(b, b, 0))).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("name", EXACT_PAIRS)
+def test_a_grid_that_shares_its_blurs_is_exact(name, sign):
+    fn, exact = EXACT_PAIRS[name]
+    axes = np.geomspace(2, 90, 5), sign * np.array([1, 0.4, 0.05]), np.array([0, 1e-4, 0.3, 40])
+    got = averages_on_grid(curves_of(induced.activation(fn)).value, *axes)
+    a, slope, blur = np.ix_(*axes)
+    b, angle = np.hypot(slope * a, blur), np.arctan2(blur, slope * a)
+    error = got - exact(a, b, angle)
+    assert (np.abs(error) <= 1e-11 * np.sqrt(exact(a, a, 0) * exact(b, b, 0))).all()
+
+
+@pytest.mark.parametrize("count", [5, 200])  # summed by NumPy, and compiled
+@pytest.mark.parametrize(("odd", "even"), [(1, 0), (0, 1), (1, 1), (1, 1e-5), (0, 0)])
+def test_terms_that_are_skipped_are_zero(odd, even, count):
+    curve = curves_of(induced.activation(lambda z: 2 + z + odd * jnp.sin(z) + even * jnp.cos(z)))
+    k2 = np.linspace(8, 14, count)
+    k1, rho = k2[:, None], np.random.default_rng(0).uniform(-1, 1, (count, count))
+    c, fade1, fade2 = rho * np.sqrt(k1 * k2), np.exp(-k1 / 2), np.exp(-k2 / 2)
+    expected = 4 + c + (odd * c + 2 * even) * (fade1 + fade2)
+    expected += fade1 * fade2 * (odd**2 * np.sinh(c) + even**2 * np.cosh(c))
+    np.testing.assert_allclose(product_average(curve.value, k1, k2, rho), expected, atol=2e-10)
 
 
 def test_a_remembered_average_is_not_shared_with_its_caller():

@@ -10,6 +10,7 @@ from scipy import integrate, stats
 import induced
 from helpers import assert_close, case_network, reference
 from induced import Dense, InducedError, NoTheory, Pointwise, Prior, Serial
+from induced.theory.kernels import kernel_values, paired_values
 
 
 @reference("kernel")
@@ -158,3 +159,24 @@ def test_finite_and_fresh_are_other_names_for_two_fields():
     for replace in (induced.Kernel.replace, dataclasses.replace):
         changed = replace(k, finite=True, fresh=False)
         assert (changed.is_data, changed.has_new_weights) == (True, False)
+
+
+@pytest.mark.parametrize("kind", ["kernel", "tangent"])
+@pytest.mark.parametrize(
+    ("architecture", "options", "shape"),
+    [
+        ("mlp", {"dropout": 0.2, "norm": "layer"}, (5,)),
+        ("resnet", {}, (5,)),
+        ("glu", {}, (5,)),
+        ("rnn", {}, (4, 3)),
+        ("cnn", {}, (3, 3, 2)),
+        ("cnn", {"readout": "mean"}, (3, 3, 2)),
+    ],
+)
+def test_chosen_pairs_are_entries_of_the_whole_kernel(architecture, options, shape, kind):
+    net = induced.network(architecture, activation="tanh", cw=1.5, cb=0.1, **options)
+    x = np.random.default_rng(0).normal(size=(4, *shape))
+    a, b = np.array([0, 3, 2, 1, 1]), np.array([0, 2, 3, 1, -1])
+    whole = kernel_values(net.root, x, None, True, kind)
+    found = paired_values(net.root, x, a, b, kind, 10**6)
+    np.testing.assert_allclose(found, whole[:, a, b], rtol=1e-9, atol=1e-11)

@@ -9,10 +9,12 @@ from jax.extend.core import Jaxpr, subjaxprs
 _NOT_ON_WIDE_VECTORS = {"atan", "atan2", "asin", "acos"}
 
 
-def on_one_core(wide_vectors: bool) -> dict[str, Any]:
+def on_one_core(wide_vectors: bool, is_brief: bool = False) -> dict[str, Any]:
     """Splitting single operations over cores would only add waiting. Unless told, XLA also leaves
     half of a 512-bit vector unused."""
     options: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    if is_brief:  # it compiles a fifth sooner, and runs a twentieth slower at most
+        options["xla_backend_optimization_level"] = 1
     return options | {"xla_cpu_prefer_vector_width": 512} if wide_vectors else options
 
 

@@ -18,7 +18,7 @@ from induced.model.network import Network
 from induced.model.node import descendants
 from induced.montecarlo.memory import log_memory
 from induced.montecarlo.signals import THEORY_ROWS, Measurements, measure_at_taps
-from induced.montecarlo.survey import CHAINS, choose_rows, survey
+from induced.montecarlo.survey import CHAINS, choose_rows
 from induced.report.words import network_in_words
 from induced.subject.batch import Batch
 from induced.subject.loss import as_targets, first_loss
@@ -110,18 +110,18 @@ class NetworkSubject:
         return replace(profile, loss=loss, advice=replace(self.advice, arguments=arguments))
 
     @functools.cached_property
-    def _measured(self) -> dict[int, Measurements]:
-        return {}
+    def _measured(self) -> dict[int, tuple[Examination, Measurements]]:
+        return {}  # each examination is kept alive, so that no other takes its id
 
     def measurements(self, examination: Examination) -> Measurements:
         if id(examination) not in self._measured:
             rows = choose_rows(as_inputs(examination.x), examination.rows or ROWS)
             each = None if examination.draws is None else math.ceil(examination.draws / CHAINS)
-            drawn = survey(self.net.root, rows, each, examination.seed, examination.progress)
-            self._measured[id(examination)] = measure_at_taps(
-                drawn, choose_rows(rows, THEORY_ROWS).values
+            measured = measure_at_taps(
+                self.net.root, rows, each, examination.seed, examination.progress
             )
-        return self._measured[id(examination)]
+            self._measured[id(examination)] = examination, measured
+        return self._measured[id(examination)][1]
 
     def _traced(self, inputs: Inputs, rows: Inputs, examination: Examination) -> Profile | None:
         """With layers found by the use of weights. None if the model reads x with NumPy."""

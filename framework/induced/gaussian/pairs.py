@@ -62,12 +62,15 @@ def averages_on_grid(curve: Curve, stds: Array, slopes: Array, blurs: Array) -> 
     own = np.append(
         curve.breakpoints.within(reach * widest)[0] / widest, _graded_cuts(factors.min(), reach)
     )
+    alongs = slopes * widest
+    cuts = np.hstack([np.tile(own, (len(slopes), 1)), pieces.edges / alongs[:, None]])
+    owner, u, weights = panel_rule(cuts, reach, _PANEL, _ORDER)
+    weights = weights * curve.fn(widest * u)
     result = np.empty((len(stds), len(slopes), len(blurs)))
-    for i, along in enumerate(slopes * widest):
-        cuts = np.append(own, pieces.edges / along)[None]
-        _, u, weights = panel_rule(cuts, reach, _PANEL, _ORDER)
-        weights = (weights * curve.fn(widest * u)).ravel() * density(u.ravel() / factors) / factors
-        result[:, i] = weights @ pieces.at(along * u).reshape(u.size, -1)
+    for i, along in enumerate(alongs):
+        nodes = u[owner == i]
+        by_std = weights[owner == i].ravel() * density(nodes.ravel() / factors) / factors
+        result[:, i] = by_std @ pieces.at(along * nodes).reshape(nodes.size, -1)
     return result
 
 

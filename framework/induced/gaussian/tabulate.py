@@ -12,7 +12,7 @@ from induced.gaussian.remember import remembered
 _TOLERANCE = 3e-11
 _FEWEST_NODES, _USUAL_NODES, _MOST_NODES = 11, 21, 41  # an axis goes from n nodes to 2 n - 1
 _FIRST_AXIS_NODES = 29
-_FEW = 44  # points; the smallest table costs half as much
+_FEW = 72  # points; the smallest table costs about as much
 _FLAT = 1e-12  # an extent that is rounding error
 _POINTS_AT_ONCE, _PLANES_AT_ONCE = 2**13, 128  # so few planes stay in a core's cache
 
@@ -23,7 +23,7 @@ class Costly(Protocol):
     def at(self, *coordinates: Array) -> Array: ...
 
     def on_grid(self, *axes: Array) -> Array | None:
-        """Costs about as much as one point for each node of the last two axes. None if it fails."""
+        """As costly as three points for each node of the last two axes. None if it fails."""
 
 
 def tabulated(fn: Costly, points: Array, uses: int = 1) -> Array:
@@ -41,7 +41,7 @@ def tabulated(fn: Costly, points: Array, uses: int = 1) -> Array:
     counts = np.where(extent == 0, 1, [_FIRST_AXIS_NODES, first, first])
     while True:
         axes = (low[i] + extent[i] * (chebyshev.nodes(counts[i]) + 1) / 2 for i in range(3))
-        values, cost = _on_grid(fn, *axes), counts[1:].sum()
+        values, cost = _on_grid(fn, *axes), 3 * counts[1:].sum()
         if values is None:
             return _directly(fn, points)
         table = functools.reduce(chebyshev.coefficients, range(3), values)

@@ -1,16 +1,19 @@
 """How signals and gradients change through the layers: by theory if it can, else by draws."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
+from induced.model.inputs import Inputs
 from induced.model.layers import Layer
 from induced.montecarlo.estimates import log_mean, log_variance_spread
 from induced.montecarlo.gradients import log_squared_gradients
-from induced.montecarlo.survey import Survey
-from induced.theory.kernels import kernel_values
+from induced.montecarlo.survey import Survey, choose_rows, survey, with_a_tap
+from induced.theory.kernels import paired_values
 
 THEORY_ROWS = 16
 _THEORY_ENTRIES = 3_000_000  # covariances a layer; past this, draws are quicker
@@ -40,18 +43,37 @@ class Measurements:
     dead: Array
 
 
-def measure_at_taps(drawn: Survey, x: Array, gradient_seconds: float = 1.0) -> Measurements:
-    """`x` holds the few rows that theory and gradients use."""
-    return Measurements(
-        drawn, _signals(drawn, x, gradient_seconds), _fluctuation(drawn), _dead_share(drawn)
-    )
+class _Theory(NamedTuple):
+    """As much as theory gives, and why it gives no more."""
+
+    signals: tuple[Array, Array] | None = None
+    gradient: Array | None = None
+    why_not: str | None = None
+
+
+def measure_at_taps(
+    root: Layer,
+    rows: Inputs,
+    draws: int | None,
+    seed: int,
+    progress: bool | None = False,
+    gradient_seconds: float = 1.0,
+) -> Measurements:
+    """`draws` is as for `survey`. Theory and gradients use only a few of the rows."""
+    root, x = with_a_tap(root, rows.values), choose_rows(rows, THEORY_ROWS).values
+    # Side by side, since neither theory nor the compiler keeps every core busy.
+    with ThreadPoolExecutor(1) as pool:
+        theory = pool.submit(_theory, root, x)
+        drawn = survey(root, rows, draws, seed, progress)
+    signals = _signals(drawn, x, theory.result(), gradient_seconds)
+    return Measurements(drawn, signals, _fluctuation(drawn), _dead_share(drawn))
 
 
 def signals_by_theory(root: Layer, x: Array) -> tuple[Array, Array]:
     """Log variances and log mean squared differences from the row before, as (layer, input)."""
-    k = kernel_values(root, x, None, True, "kernel", _THEORY_ENTRIES)
     rows = np.arange(len(x))
-    variance, cross = k[:, rows, rows], k[:, rows, rows - 1]
+    pairs = np.tile(rows, 2), np.append(rows, rows - 1)
+    variance, cross = np.hsplit(paired_values(root, x, *pairs, "kernel", _THEORY_ENTRIES), 2)
     total = variance + variance[:, rows - 1]
     gap = total - 2 * cross
     # Below this, a gap is rounding error. Inputs that start equal stay at 0.
@@ -77,20 +99,20 @@ def correlation(log_variance: Array, log_gap: Array) -> Array:
         return np.asarray(np.cosh(log_variance - middle) - np.exp(log_gap - middle) / 2)
 
 
-def _signals(drawn: Survey, x: Array, gradient_seconds: float) -> Signals:
-    sources, why = dict.fromkeys(("variance", "distance", "gradient"), "theory"), None
+def _theory(root: Layer, x: Array) -> _Theory:
+    signals = None
     try:
-        variance, gap = signals_by_theory(drawn.root, x)
+        signals = signals_by_theory(root, x)
+        return _Theory(signals, _gradient_by_theory(root, x, signals[0][0] > -np.inf))
     except InducedError as reason:
-        sources, why = dict.fromkeys(sources, "draws"), str(reason)
-        variance, gap = signals_by_draws(drawn)
+        return _Theory(signals, None, str(reason))
+
+
+def _signals(drawn: Survey, x: Array, theory: _Theory, gradient_seconds: float) -> Signals:
+    found = {"variance": theory.signals, "distance": theory.signals, "gradient": theory.gradient}
+    variance, gap = theory.signals or signals_by_draws(drawn)
     live, distinct = variance[0] > -np.inf, gap[0] > -np.inf
-    gradient = None
-    if why is None:
-        try:
-            gradient = _gradient_by_theory(drawn.root, x, live)
-        except InducedError as reason:
-            sources["gradient"], why = "draws", str(reason)
+    gradient = theory.gradient
     if gradient is None:
         gradient = log_squared_gradients(drawn.root, x, drawn.seed, gradient_seconds)
     distance = log_relative_distance(variance, gap)
@@ -104,16 +126,17 @@ def _signals(drawn: Survey, x: Array, gradient_seconds: float) -> Signals:
         gradient,
         # Pooling over positions shrinks the gradient once, which is no trouble with depth.
         int(np.flatnonzero(drawn.ranks == drawn.ranks[0])[-1]) or len(drawn.taps) - 1,
-        sources,
-        why,
+        {name: "draws" if values is None else "theory" for name, values in found.items()},
+        theory.why_not,
     )
 
 
 def _gradient_by_theory(root: Layer, x: Array, live: Array) -> Array:
     """A gradient changes on its way back by the factor that a perturbation does on its way up."""
-    tangent = kernel_values(root, x, None, True, "tangent", _THEORY_ENTRIES)
+    rows = np.arange(len(x))
+    tangent = paired_values(root, x, rows, rows, "tangent", _THEORY_ENTRIES)
     with np.errstate(divide="ignore", invalid="ignore"):
-        growth = np.log(np.maximum(np.einsum("laa->la", tangent), 1e-300))
+        growth = np.log(np.maximum(tangent, 1e-300))
     return _quantile(growth[-1] - growth, live)
 
 

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from induced.core.arrays import Array
+
 
 def rescaled(z: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Each row flattened and divided by its largest magnitude, and that magnitude."""
@@ -19,18 +21,30 @@ def log_norm_squared(z: jax.Array) -> jax.Array:
 
 
 def signal_statistics(z: jax.Array) -> dict[str, jax.Array]:
-    """By row: log moments over its entries, and how it compares with the row before it."""
+    """For `log_statistics`, as one array: each further one would lengthen the compilation."""
     unit, size = rescaled(z)
     other, other_size = jnp.roll(unit, 1, axis=0), jnp.roll(size, 1)
     larger = jnp.maximum(size, other_size)
     # From the difference itself: 1 - correlation would lose the digits that matter.
     gap = unit * (size / larger)[:, None] - other * (other_size / larger)[:, None]
-    return {
-        "log_second": jnp.log((unit**2).mean(axis=1)) + 2 * jnp.log(size),
-        "log_fourth": jnp.log((unit**4).mean(axis=1)) + 4 * jnp.log(size),
-        "log_gap": jnp.log((gap**2).mean(axis=1)) + 2 * jnp.log(larger),
-        "shape": jnp.array([unit.shape[1], z.ndim], np.int32),
-    }
+    sums = [(part**2).sum(axis=1) for part in (unit, unit**2, gap)]
+    shape = [jnp.full_like(size, count) for count in (unit.shape[1], z.ndim)]
+    return {"statistics": jnp.stack([size, larger, *sums, *shape])}
+
+
+def log_statistics(statistics: Array) -> tuple[Array, ...]:
+    """By (draw, layer, row): the log second and fourth moments over a row's entries, and its log
+    mean squared difference from the row before. By layer: a row's entries, and the signal's rank.
+    """
+    size, larger, second, fourth, gap, entries, rank = np.moveaxis(statistics, -2, 0)
+    with np.errstate(divide="ignore"):
+        return (
+            np.log(second / entries) + 2 * np.log(size),
+            np.log(fourth / entries) + 4 * np.log(size),
+            np.log(gap / entries) + 2 * np.log(larger),
+            entries[0, :, 0],
+            rank[0, :, 0],
+        )
 
 
 def output_statistics(f: jax.Array, factor: jax.Array | None) -> dict[str, jax.Array]:

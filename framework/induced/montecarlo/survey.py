@@ -13,13 +13,13 @@ from induced.model.layers import Layer, Serial, Tap
 from induced.model.node import descendants
 from induced.model.prior import Prior
 from induced.montecarlo.estimates import Summands
-from induced.montecarlo.sizes import output_statistics, signal_statistics
+from induced.montecarlo.sizes import log_statistics, output_statistics, signal_statistics
 from induced.sampling.collect import collect
 from induced.sampling.float_range import range_problems, too_small
 from induced.sampling.sampler import Draws, Request, Sampler, plan_of
 
 CHAINS = 4
-_REQUEST = Request(watch=signal_statistics, finish=output_statistics)
+_REQUEST = Request(watch=signal_statistics, finish=output_statistics, is_brief=True)
 
 
 def choose_rows(inputs: Inputs, count: int) -> Inputs:
@@ -130,8 +130,5 @@ def survey(
         [problem for found in problems.values() for problem in found],
         drawn["output", "f"].astype(float),
         joined.get("log_variance"),
-        joined["log_second"],
-        joined["log_fourth"],
-        joined["log_gap"],
-        *joined["shape"][0].T,
+        *log_statistics(joined["statistics"]),
     )

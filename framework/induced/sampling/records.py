@@ -55,5 +55,7 @@ def in_tap_order(records: list[Record]) -> dict[str, jax.Array]:
     if not records:
         return {}
     order = np.argsort([layer for record in records for layer in record.layers])
+    # Even a gather that moves nothing takes long to compile.
+    index = slice(None) if (np.diff(order) > 0).all() else order
     values = [record.values for record in records]
-    return dict(jax.tree.map(lambda *parts: jnp.concatenate(parts)[order], *values))
+    return dict(jax.tree.map(lambda *parts: jnp.concatenate(parts)[index], *values))

@@ -46,6 +46,7 @@ class Request:
     watch: Callable[[jax.Array], dict[str, jax.Array]] | None = None
     finish: Callable[[jax.Array, jax.Array | None], dict[str, jax.Array]] | None = None
     stream: int = STREAM
+    is_brief: bool = False  # whether compiling takes about as long as all the draws
 
 
 class _Output(NamedTuple):
@@ -229,4 +230,4 @@ def _compiled(
         )
         return output
 
-    return jax.jit(draw_batch, compiler_options=on_one_core(wide_vectors))
+    return jax.jit(draw_batch, compiler_options=on_one_core(wide_vectors, request.is_brief))

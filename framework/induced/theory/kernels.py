@@ -20,7 +20,7 @@ from induced.model.layers import Layer
 from induced.model.network import Network, require_network
 from induced.model.precision import in_dtype
 from induced.theory.chunked import lazy_kernel
-from induced.theory.mixing import mixes_positions
+from induced.theory.mixing import has_foreign_rules, mixes_positions
 from induced.theory.shapes import count_output_positions, count_taps
 
 _TILE_ENTRIES = 2**18
@@ -103,46 +103,47 @@ def kernel_values(
     `kind` is "kernel", "ntk", "tangent": the covariance of a small white perturbation of x, or
     "variance": each row of x with itself, whatever x2 holds.
     """
-    root, row = in_dtype(root, x[:1], "float64")
-    with jax.enable_x64(True):
-        taps = count_taps(root, row)
-        pairs = count_output_positions(root, row) ** 2 if positions else 1
-        all_pairs = pairs > 1 or mixes_positions(root, x.shape)
-    count = max(1, taps) if layers else pairs
-    rows2 = len(x if x2 is None else x2)
-    needed = 8 * count * len(x) * rows2
+    tiling = _Tiling(root, x, x2, layers, kind, positions)
+    shape = tiling.count, len(x), len(tiling.x2)
     limits.require_memory(
-        "This kernel", needed, "Use fewer rows, or chunks= for a block at a time."
+        "This kernel", 8 * math.prod(shape), "Use fewer rows, or chunks= for a block at a time."
     )
-    tiling = _Tiling(root, x, x2, layers and taps > 0, kind, all_pairs, positions)
     tiling.probe()
     tiling.require_feasible(most)
-    return tiling.fill(np.empty((count, len(x), rows2)))
+    return tiling.fill(np.empty(shape))
+
+
+def paired_values(root: Layer, x: Array, a: Array, b: Array, kind: str, most: int) -> Array:
+    """The entries `[:, a, b]` of `kernel_values` by layer, at the cost of those alone."""
+    if has_foreign_rules(root):  # which may count on the shapes that `Kernel` promises
+        return kernel_values(root, x, None, True, kind, most)[:, a, b]
+    tiling = _Tiling(root, x, None, True, kind, False)
+    tiling.probe()
+    tiling.require_feasible(most)
+    return tiling.pairs(a, b)
 
 
 class _Tiling:
     def __init__(
-        self,
-        root: Layer,
-        x: Array,
-        x2: Array | None,
-        layers: bool,
-        kind: str,
-        all_pairs: bool,
-        positions: bool,
+        self, root: Layer, x: Array, x2: Array | None, layers: bool, kind: str, positions: bool
     ) -> None:
-        self.positions = positions
+        root, row = in_dtype(root, x[:1], "float64")
+        with jax.enable_x64(True):
+            taps = count_taps(root, row)
+            pairs = count_output_positions(root, row) ** 2 if positions else 1
+            self.all_pairs = pairs > 1 or mixes_positions(root, x.shape)
+        self.count = max(1, taps) if layers else pairs  # values for each pair of rows
         self.root, self.symmetric = root, x2 is None
         self.x, self.x2 = x, x if x2 is None else x2
-        self.layers, self.kind, self.all_pairs = layers, kind, all_pairs
-        self.per_pair = math.prod(x.shape[1:-1]) ** (2 if all_pairs else 1)
+        self.layers, self.kind, self.positions = layers and taps > 0, kind, positions
+        self.per_pair = math.prod(x.shape[1:-1]) ** (2 if self.all_pairs else 1)
         self.entries = self.per_pair * len(self.x) * len(self.x2)
         self.walk = _compiled_walk if self.entries >= _COMPILE_FROM else walk
 
     def probe(self) -> None:
         """Meet a missing rule before any real work."""
         if self.per_pair > 1:
-            self._tile(np.zeros(1, int), np.zeros(1, int), walk)
+            self._through(self._start(np.zeros(1, int), np.zeros(1, int)), walk)
 
     def require_feasible(self, most: int) -> None:
         way_out = "Use fewer or smaller inputs, or a readout that does not pool positions."
@@ -163,9 +164,8 @@ class _Tiling:
 
         def fill_tile(tile: tuple[Array, Array]) -> None:
             a, b = tile
-            values = self._tile(a, b, self.walk)[:, : a[-1] - a[0] + 1, : b[-1] - b[0] + 1]
-            if not np.isfinite(values).all():
-                raise overflow_error("the output")
+            values = self._through(self._start(a, b), self.walk)
+            values = _finite(values[:, : a[-1] - a[0] + 1, : b[-1] - b[0] + 1])
             rows, columns = slice(a[0], a[-1] + 1), slice(b[0], b[-1] + 1)
             if self.symmetric and rows == columns:
                 values = np.triu(values) + self._mirrored(np.triu(values, 1))
@@ -176,6 +176,21 @@ class _Tiling:
         on_all_cores("kernel", fill_tile, tiles)
         return result
 
+    def pairs(self, a: Array, b: Array) -> Array:
+        """As one column, in which each row meets a row of its own."""
+        every = np.arange(len(self.x))
+        whole = self._start(every, every)
+        start = whole.replace(
+            cross=whole.cross[..., a, b, None],
+            left=whole.left[..., a, :],
+            right=whole.left[..., b, :],
+            ntk=None if whole.ntk is None else whole.ntk[..., a, b, None],
+            same=whole.same[a, b, None],
+        )
+        found: list[Array] = []
+        on_all_cores("kernel", lambda k: found.append(self._through(k, walk)), [start])
+        return _finite(found[0][..., 0])
+
     def _mirrored(self, values: Array) -> Array:
         """The tile across the diagonal."""
         if not self.positions:
@@ -183,13 +198,13 @@ class _Tiling:
         side = math.isqrt(len(values))
         return np.asarray(values[np.arange(len(values)).reshape(side, side).T.ravel()].mT)
 
-    def _tile(self, a: Array, b: Array, how: Callable[..., Any]) -> Array:
+    def _start(self, a: Array, b: Array) -> Kernel:
         first, second = (
             x[rows].astype(float).reshape(len(rows), -1, x.shape[-1])
             for x, rows in ((self.x, a), (self.x2, b))
         )
-        with jax.enable_x64(True), np.errstate(over="ignore", invalid="ignore"):
-            start = first_kernel(
+        with np.errstate(over="ignore", invalid="ignore"):
+            return first_kernel(
                 _data_moments(first, second, self.all_pairs),
                 _own_moments(first, self.all_pairs),
                 _own_moments(second, self.all_pairs),
@@ -198,11 +213,20 @@ class _Tiling:
                 self.kind,
                 self.all_pairs,
             ).replace(history=() if self.layers else None)
+
+    def _through(self, start: Kernel, how: Callable[..., Any]) -> Array:
+        with jax.enable_x64(True), np.errstate(over="ignore", invalid="ignore"):
             try:
                 return np.asarray(how(self.root, start, self.kind, self.positions))
             except (NeedsNumbers, jax.errors.JAXTypeError):
                 self.walk = walk
                 return np.asarray(walk(self.root, start, self.kind, self.positions))
+
+
+def _finite(values: Array) -> Array:
+    if not np.isfinite(values).all():
+        raise overflow_error("the output")
+    return values
 
 
 def _blocks(count: int, side: int) -> list[Array]:

@@ -8,12 +8,16 @@ from induced.model.layers import Layer
 from induced.model.node import foreign_classes, node_classes
 
 
+def has_foreign_rules(root: Layer) -> bool:
+    return any("kernel" in vars(cls) for cls in foreign_classes(root))
+
+
 def mixes_positions(root: Layer, shape: Shape) -> bool:
     """For an x of this shape. A user's rule that mixes without declaring it is found out by a
     rehearsal, which skips the averages over activations."""
     if any(issubclass(cls, Layer) and cls.mixes_positions for cls in node_classes(root)):
         return True
-    if len(shape) < 3 or not any("kernel" in vars(cls) for cls in foreign_classes(root)):
+    if len(shape) < 3 or not has_foreign_rules(root):
         return False
     mixed: list[bool] = []
     ones = np.ones((np.prod(shape[1:-1]), 1, 1, 1))

@@ -20,7 +20,7 @@ from induced.model.node import descendants, evolve, node_classes
 from induced.model.prior import Prior
 from induced.model.repeat import Repeat
 from induced.montecarlo.signals import measure_at_taps
-from induced.montecarlo.survey import choose_rows, survey
+from induced.montecarlo.survey import choose_rows
 from induced.subject.finding import Finding
 from induced.subject.subject import Examination
 from induced.theory.criticality import critical, edge_at_variance, resolve
@@ -195,8 +195,9 @@ class _Search:
     def trial(self, setting: Setting, readout: float | None = None) -> _Trial:
         """Every trial uses the same random numbers, so the gains are smooth in the setting."""
         net = self.network(setting, readout)
-        drawn = survey(net.root, self.rows, _DRAWS_EACH_CHAIN, self.seed)
-        measured = measure_at_taps(drawn, self.rows.values, gradient_seconds=0.2)
+        measured = measure_at_taps(
+            net.root, self.rows, _DRAWS_EACH_CHAIN, self.seed, gradient_seconds=0.2
+        )
         signals, profile = (
             measured.signals,
             tap_profile(measured, NetworkSubject(net).advice, False),
