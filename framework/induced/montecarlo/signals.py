@@ -10,7 +10,7 @@ from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.model.inputs import Inputs
 from induced.model.layers import Layer
-from induced.montecarlo.estimates import log_mean, log_variance_spread
+from induced.montecarlo.estimates import log_variance_spread
 from induced.montecarlo.gradients import log_squared_gradients
 from induced.montecarlo.survey import Survey, choose_rows, survey, with_a_tap
 from induced.theory.kernels import paired_values
@@ -82,10 +82,6 @@ def signals_by_theory(root: Layer, x: Array) -> tuple[Array, Array]:
         return np.log(variance), np.log(gap)
 
 
-def signals_by_draws(drawn: Survey) -> tuple[Array, Array]:
-    return log_mean(drawn.log_second), log_mean(drawn.log_gap)
-
-
 def log_relative_distance(log_variance: Array, log_gap: Array) -> Array:
     with np.errstate(invalid="ignore"):
         return np.asarray(log_gap - np.logaddexp(log_variance, np.roll(log_variance, 1, axis=-1)))
@@ -110,7 +106,7 @@ def _theory(root: Layer, x: Array) -> _Theory:
 
 def _signals(drawn: Survey, x: Array, theory: _Theory, gradient_seconds: float) -> Signals:
     found = {"variance": theory.signals, "distance": theory.signals, "gradient": theory.gradient}
-    variance, gap = theory.signals or signals_by_draws(drawn)
+    variance, gap = theory.signals or drawn.log_means
     live, distinct = variance[0] > -np.inf, gap[0] > -np.inf
     gradient = theory.gradient
     if gradient is None:

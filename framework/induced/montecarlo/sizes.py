@@ -38,13 +38,11 @@ def log_statistics(statistics: Array) -> tuple[Array, ...]:
     """
     size, larger, second, fourth, gap, entries, rank = np.moveaxis(statistics, -2, 0)
     with np.errstate(divide="ignore"):
-        return (
-            np.log(second / entries) + 2 * np.log(size),
-            np.log(fourth / entries) + 4 * np.log(size),
-            np.log(gap / entries) + 2 * np.log(larger),
-            entries[0, :, 0],
-            rank[0, :, 0],
-        )
+        logs = [
+            np.log(total / entries) + power * np.log(scale)
+            for total, power, scale in ((second, 2, size), (fourth, 4, size), (gap, 2, larger))
+        ]
+    return tuple(part.astype(float) for part in (*logs, entries[0, :, 0], rank[0, :, 0]))
 
 
 def output_statistics(f: jax.Array, factor: jax.Array | None) -> dict[str, jax.Array]:

@@ -1,6 +1,7 @@
 """Draws of a network, reduced layer by layer."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 
 import jax
@@ -12,7 +13,7 @@ from induced.model.kernel import Kernel
 from induced.model.layers import Layer, Serial, Tap
 from induced.model.node import descendants
 from induced.model.prior import Prior
-from induced.montecarlo.estimates import Summands
+from induced.montecarlo.estimates import Summands, log_mean
 from induced.montecarlo.sizes import log_statistics, output_statistics, signal_statistics
 from induced.sampling.collect import collect
 from induced.sampling.float_range import range_problems, too_small
@@ -106,6 +107,11 @@ class Survey:
     entries: Array  # of one row, by layer
     ranks: Array
 
+    @functools.cached_property
+    def log_means(self) -> tuple[Array, Array]:
+        """Of the second moments and of the gaps, over the draws: (layer, input)."""
+        return log_mean(self.log_second), log_mean(self.log_gap)
+
     def summands(self, layer: int) -> Summands:
         """For a layer counted from 0."""
         if layer == len(self.taps) - 1 and self.log_variance is not None:
@@ -120,7 +126,7 @@ def survey(
     root, x = with_a_tap(root, inputs.values), inputs.values
     draws = draws or affordable_draws(root, x, _REQUEST, 4 / CHAINS, range(16, 500))
     drawn, sampler, problems = draw_in_range(root, x, _REQUEST, draws, CHAINS, seed, progress)
-    joined = {key[1]: v.reshape(-1, *v.shape[2:]).astype(float) for key, v in drawn.items()}
+    joined = {key[1]: v.reshape(-1, *v.shape[2:]) for key, v in drawn.items()}
     return Survey(
         root,
         inputs,
@@ -129,6 +135,6 @@ def survey(
         sampler.request.dtype,
         [problem for found in problems.values() for problem in found],
         drawn["output", "f"].astype(float),
-        joined.get("log_variance"),
+        joined["log_variance"].astype(float) if "log_variance" in joined else None,
         *log_statistics(joined["statistics"]),
     )

@@ -11,7 +11,7 @@ from scipy import stats
 
 from induced.core.errors import InducedWarning
 from induced.montecarlo.estimates import Estimate
-from induced.montecarlo.signals import correlation, signals_by_draws
+from induced.montecarlo.signals import correlation
 from induced.report import figure
 from induced.report.evidence import Evidence, Phase, Spectrum
 from induced.report.figure import DRAWN, FAINT, LIMIT, THEORY, WARNING, Plot, decades
@@ -105,7 +105,7 @@ def _with_intervals(axes: Axes, layers: Any, found: Estimate) -> None:
 
 def _variance(evidence: Evidence, axes: Axes) -> None:
     layers = figure.layer_axis(axes, len(evidence.survey.taps))
-    by_row = signals_by_draws(evidence.survey)[0]
+    by_row = evidence.survey.log_means[0]
     axes.plot(layers, decades(by_row), color=FAINT, alpha=0.3, linewidth=0.6)
     *values, reliable = evidence.layers[0]
     _with_intervals(axes, layers, Estimate._make([*decades(np.log(values)), reliable]))
@@ -129,7 +129,7 @@ def _kurtosis(evidence: Evidence, axes: Axes) -> None:
 
 def _correlation(evidence: Evidence, axes: Axes) -> None:
     layers = figure.layer_axis(axes, len(evidence.survey.taps))
-    drawn = correlation(*signals_by_draws(evidence.survey))
+    drawn = correlation(*evidence.survey.log_means)
     pairs = slice(None, None, 1 + drawn.shape[1] // _PAIRS_SHOWN)
     axes.plot(layers, drawn[:, pairs], color=DRAWN, alpha=0.4, linewidth=2)[0].set_label("draws")
     if evidence.correlation is not None:
