@@ -56,7 +56,7 @@ def test_errors_cover_and_warn_where_they_would_not():
     runs = [induced.kernel(net, X, method="draws", draws=200, seed=seed) for seed in range(100)]
     covered = np.mean([abs(run - exact) < 1.96 * run["error"] for run in runs])
     assert abs(covered - 0.95) < 3 * np.sqrt(0.95 * 0.05 / 100)
-    with pytest.warns(InducedWarning, match="carry this mean"):
+    with pytest.warns(InducedWarning, match="comes mostly from a few"):
         induced.kernel(net.replace(depth=60), X, method="draws", draws=200)
 
 

@@ -100,5 +100,5 @@ def require_no_jump(activation: Activation, k: float) -> None:
     if curves_of(activation).has_jump(k):
         raise NoTheory(
             f"{activation.label} has a jump, where its slope is infinite, so the NTK does not "
-            "exist. induced.kernel does."
+            "exist. induced.kernel still works."
         )

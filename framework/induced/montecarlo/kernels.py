@@ -131,8 +131,9 @@ def _by_draws(
         pooled = products.pooled
     if draws < (needed := mean.draws_needed(pooled)):
         warn(
-            f"A few of the {draws:,} draws carry this mean, so it and its error may be too small. "
-            f"About {needed:.2g} draws are needed, or a wider or shallower network."
+            f"This mean comes mostly from a few of the {draws:,} draws, so it and its error may be "
+            f"too small. About {needed:.2g} draws are needed, or a wider or shallower "
+            "network."
         )
     result, error, sd = (
         with_labels(v, pairing.labels, layers, positions) for v in (mean.value, mean.error, mean.sd)

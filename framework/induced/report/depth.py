@@ -19,8 +19,8 @@ _PANELS = (
         "Gradient",
         "log_gradient",
         "squared norm",
-        "Of random signs that are passed back from the output. Where zero weights block it at "
-        "first, it is shown after their first step.",
+        "The gradient that reaches each layer when the output's is random signs. Where zero "
+        "weights block it at first, it is shown as it is after their first training step.",
     ),
     (
         "Distance between inputs",

@@ -23,7 +23,7 @@ MEANINGS = {
     "vanishing_gradients": _GRADIENT,
     "exploding_gradients": _GRADIENT,
     "chaotic": "Close inputs get unrelated outputs, so the model cannot generalise between them. "
-    "That may be meant where it is to fit very fine detail.",
+    "That may be what you want, if it must fit very fine detail.",
     "ordered": "The output hardly depends on the input. Usually biases drown a fading signal.",
     "saturated": "It is no fault in pretrained layers, or in gates that are meant to start shut.",
     "overconfident": "The first gradients will be very large. A trained classifier that was given "

@@ -47,7 +47,8 @@ def network_plots(evidence: Evidence) -> Iterator[Plot]:
         yield figure.plot("Jacobian spectrum", caption, partial(_spectrum, evidence.spectrum))
     if evidence.phase:
         caption = (
-            "The middle layer's place. Ordered lies left of the edge, and chaotic right of it."
+            "The star is the middle layer's cw and cb. Left of the edge, depth makes different "
+            "inputs look alike. Right of it, depth drives close inputs apart."
         )
         yield figure.plot("Phase diagram", caption, partial(_phase, evidence.phase))
 

@@ -43,8 +43,8 @@ def finite_width(net: Network, x: Any, pairs: bool = False) -> xr.Dataset:
         k = rows[-1][0]
         if not ((k == 0) | ((k > 1 / _RANGE) & (k < _RANGE))).all():
             raise InducedError(
-                f"The variance leaves 1e-140 to 1e140 at layer {layer}, so its fluctuation leaves "
-                "float64. Bring cw nearer to a critical point."
+                f"At layer {layer} the variance is outside 1e-140 to 1e140, where float64 cannot "
+                "hold its fluctuation. Bring cw nearer to a critical point."
             )
     k, shift, variance = np.swapaxes(rows, 0, 1)
     by_input = {

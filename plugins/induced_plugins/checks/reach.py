@@ -58,7 +58,8 @@ def slow(profile: Profile) -> Iterator[Finding]:
         if depth >= _CHAIN and "sum" not in kinds and squeeze[-1] < limit:
             message = (
                 "It will train, but slowly: different inputs end nearly parallel. Through "
-                f"{depth} layers, 1 less their correlation is multiplied by {number(squeeze[-1])}."
+                f"{depth} layers, the gap between their correlation and 1 is multiplied by "
+                f"{number(squeeze[-1])}."
             )
             at = route.positions[(squeeze < limit).argmax()]
             yield at_signal(profile, at, "slow", message, np.exp(squeeze[-1]), fix)
@@ -78,7 +79,7 @@ def unreliable(profile: Profile) -> Iterator[Finding]:
     effective = profile.draws * np.exp(-(profile.columns["fluctuation"] ** 2))
     if profile.averages_draws and (few := effective < EFFECTIVE_DRAWS).any():
         message = (
-            f"The {profile.draws:,} draws differ so much in size that a few rare ones carry their "
+            f"The {profile.draws:,} draws differ so much in size that a few rare ones decide their "
             "mean. Figures that come from draws may be far too small."
         )
         fix = profile.advice.draw_more(10 * profile.draws)
