@@ -15,9 +15,10 @@ from induced.model.network import Network, require_network
 from induced.model.node import is_traced
 from induced.model.precision import in_precision
 from induced.model.repeat import folded
-from induced.theory.kernels import first_kernel, require_same_features, walk
+from induced.theory.kernels import require_same_features
 from induced.theory.mixing import mixes_positions
 from induced.theory.shapes import count_taps
+from induced.theory.tiling import first_kernel, walk
 
 _LIVE_BLOCKS = 4  # arrays of the kernel's size that a walk holds at once, without a gradient
 
