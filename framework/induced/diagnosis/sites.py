@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from induced.core.arrays import Array, Shape
 from induced.model.layers import Layer
@@ -27,7 +26,7 @@ class Site(NamedTuple):
 
 class _Listing(InitPass):
     def __init__(self) -> None:
-        super().__init__(jax.random.wrap_key_data(np.zeros(2, np.uint32), impl="threefry2x32"))
+        super().__init__(jax.random.key(0))
         self.found: list[Site] = []
 
     def parameter(self, site: str, variance: Any, shape: Shape, unit: Any = None) -> jax.Array:

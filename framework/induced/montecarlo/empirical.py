@@ -26,7 +26,7 @@ HELD_ENTRIES = 2**27  # of the gradients that are kept while all others pass by
 _TILE_ENTRIES = 2**24  # of those that are computed together
 _TILE_OUTPUTS = 512  # rows times outputs, which bounds the signals inside the model
 _TRIAL_ROWS = 4
-_THREADS_WAKE, _THREADS_PAY = 1e5, 1e10  # multiply-adds
+_THREADS_WAKE, _THREADS_PAY = 1e5, 1e9  # multiply-adds
 
 
 def empirical_ntk(model: Any, x: Any, x2: Any = None) -> xr.DataArray:
@@ -179,7 +179,7 @@ def tangent_kernel(
             "The gradients are not finite. induced.diagnose shows where that starts."
         )
     if pairing.is_symmetric:
-        total = np.triu(total) + np.triu(total, 1).T
+        total = np.where(np.tri(len(total), dtype=bool), total.T, total)
     by_position = total.reshape(len(first), count, len(second), count).transpose(1, 3, 0, 2)
     return by_position.reshape(-1, len(first), len(second)) / neurons
 
@@ -230,14 +230,14 @@ def _contracted(
         for a, b in zip(left, right):
             product, rate = _gram(a.gradient, b.gradient), rates.get(a.path, 1.0)
             if a.signal is not None and b.signal is not None:
-                product *= _gram(a.signal, b.signal)
-            total += product if np.ndim(rate) else rate * product
+                product = np.multiply(product, _gram(a.signal, b.signal), dtype=float)
+            total += product if np.ndim(rate) or rate == 1 else np.float64(rate) * product
     return total
 
 
 def _gram(a: Array, b: Array) -> Array:
-    """As float64, and computed so where the squares leave the range of float32."""
+    """In float64 where the squares leave the range of float32."""
     with np.errstate(all="ignore"):
-        product = (a @ b.T).astype(float)
-        is_lost = not 1e-25 < np.abs(product).max() < np.inf and a.any() and b.any()
+        product = a @ b.T
+        is_lost = not 1e-25 < max(product.max(), -product.min()) < np.inf and a.any() and b.any()
         return np.asarray(np.einsum("ik,jk->ij", a, b, dtype=float) if is_lost else product)
