@@ -201,3 +201,18 @@ def test_a_loop_over_time_and_state():
     layers = [eqx.nn.Linear(32, 8, key=KEY), eqx.nn.BatchNorm(8, "batch", mode="batch")]
     found = induced.diagnose(eqx.nn.make_with_state(eqx.nn.Sequential)(layers), 100 * X)
     assert found.ok and found.layers["variance"].iloc[-1] == pytest.approx(1, 1e-3)
+
+
+class Spectral(eqx.Module):
+    modes: jax.Array
+
+    def __call__(self, x):
+        return jnp.fft.irfft(self.modes @ jnp.fft.rfft(x))
+
+
+def test_complex_signals_are_measured_by_their_modulus():
+    modes = jax.random.normal(KEY, (17, 17), jnp.complex64) / 17
+    found = induced.diagnose(Spectral(modes), X)
+    parts = np.fft.rfft(X) @ np.asarray(modes).T
+    assert found.layers.at["modes", "variance"] == pytest.approx(np.mean(abs(parts) ** 2) / 2, 1e-4)
+    assert found.parameters.at["modes", "learning"] == "now"

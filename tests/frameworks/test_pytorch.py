@@ -18,6 +18,7 @@ from torch.utils.checkpoint import checkpoint
 import induced
 from helpers import assert_mean, assert_same_law, codes, draws_of, numpy_mlp
 from induced import InducedError
+from torch_helpers import Custom
 
 X = torch.randn(32, 20, generator=torch.Generator().manual_seed(0))
 IDS = torch.randint(256, (4, 16), generator=torch.Generator().manual_seed(0))
@@ -26,19 +27,6 @@ IDS = torch.randint(256, (4, 16), generator=torch.Generator().manual_seed(0))
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-class Custom(nn.Module):
-    """Its forward is a function of the module and the inputs."""
-
-    def __init__(self, forward, **parts):
-        super().__init__()
-        self.fn = forward
-        for name, part in parts.items():
-            setattr(self, name, part)
-
-    def forward(self, x):
-        return self.fn(self, x)
 
 
 def test_importing_induced_imports_no_framework():
@@ -345,3 +333,21 @@ def test_calibrating_a_factory_keeps_its_hidden_initialisers():
     np.testing.assert_allclose(hidden @ hidden.T, np.eye(32), atol=1e-5)
     f = draws_of(calibrated, 10 * X, 200, seed=5)[..., 0]
     assert abs(math.log(np.median(f.var(axis=1)) / y.var())) < math.log(1.5)
+
+
+def test_complex_parameters_are_judged_and_mended():
+    def forward(m, x):
+        return m.last(torch.fft.irfft(torch.fft.rfft(m.first(x)) @ m.modes))
+
+    modes = nn.Parameter(torch.randn(17, 17, dtype=torch.cfloat) * 17**-0.5)
+    model = Custom(forward, first=nn.Linear(20, 32), modes=modes, last=nn.Linear(32, 2))
+    found = induced.diagnose(model, X)
+    assert not found.findings and found.parameters.at["modes", "learning"] == "now"
+    with pytest.raises(InducedError, match="modes is complex"):
+        induced.empirical_ntk(model, X)
+    modes.data *= 1e3
+    found = induced.diagnose(model, X).findings[0]
+    assert (found.code, found.where) == ("exploding", "modes")
+    tuned = induced.tune(model, X)
+    assert induced.diagnose(tuned, X).ok
+    torch.testing.assert_close(tuned.modes.angle(), modes.angle())

@@ -14,6 +14,7 @@ from torch import nn
 import induced
 from helpers import codes, draws_of
 from induced import InducedWarning
+from torch_helpers import Custom
 
 UNMENDABLE = {"a detach", "a stop gradient"}
 
@@ -128,6 +129,29 @@ def test_default_and_zero_starts_are_mended(make):
     for parameter in model.parameters():
         nn.init.zeros_(parameter)
     assert not induced.diagnose(induced.tune(model, x), x).findings
+
+
+def test_weight_norm_is_mended_through_its_gain():
+    model = he(mlp(6))
+    for layer in model[2:-1:2]:
+        layer.weight.data *= 10
+        nn.utils.parametrizations.weight_norm(layer)
+    assert "exploding" in codes(induced.diagnose(model, X))
+    paths = changed(values(model), values(induced.tune(model, X)))
+    assert paths and not any(path.endswith("original1") for path in paths)
+
+
+def test_a_product_of_two_embeddings_shares_the_change():
+    model = Custom(
+        lambda m, pairs: (m.users(pairs[:, 0]) * m.items(pairs[:, 1])).sum(-1),
+        users=nn.Embedding(100, 64),
+        items=nn.Embedding(100, 64),
+    )
+    pairs, ratings = torch.randint(100, (64, 2)), torch.randn(64)
+    assert codes(induced.diagnose(model, pairs, ratings)) == {"overconfident"}
+    tuned = induced.tune(model, pairs, ratings)
+    assert tuned.users.weight.std().item() == pytest.approx(tuned.items.weight.std().item(), 0.1)
+    assert nn.functional.mse_loss(tuned(pairs), ratings) < 1.1 * ratings.square().mean()
 
 
 def test_the_code_checks_before_it_changes():

@@ -13,10 +13,11 @@ from induced.adapters.walk import Value, Walk
 from induced.core.arrays import Array
 from induced.model.node import is_traced
 from induced.subject.adapter import Adapter
-from induced.subject.batch import Batch, arrays_in, is_floating, main_output, to_numpy
+from induced.subject.batch import Batch, as_real, is_floating, main_output, outputs_in, to_numpy
 from induced.subject.graph import Graph, Node
 from induced.subject.recording import Recording
 from induced.subject.remedy import Remedy
+from induced.subject.routes import Outline
 
 Tapper = Callable[[str, Any], Any]  # (a submodule's path, its output) -> the output to go on with
 
@@ -122,13 +123,15 @@ class JaxAdapter(Adapter):
             self._programs[form] = _Program(self, batch)
         program = self._programs[form]
         recording = self.new_recording(batch, program.graph)
-        signs = recording.signs(program.graph.outputs[0].shape, seed)
+        signs = [recording.signs(node.shape, seed + i) for i, node in enumerate(program.ends)]
         f, seen, (by_weight, by_node) = program.run(self.cast(values), _as_jax(batch), signs)
-        recording.output(f, program.is_logits)
-        seen = {program.graph.nodes[index]: to_numpy(array) for index, array in seen.items()}
+        recording.output(as_real(to_numpy(f)), program.is_logits)
+        seen = {
+            program.graph.nodes[index]: as_real(to_numpy(array)) for index, array in seen.items()
+        }
         for node in program.signals:
             recording.signal(node, seen[node])
-            recording.gradient(node, to_numpy(by_node[node.index]))
+            recording.gradient(node, as_real(to_numpy(by_node[node.index])))
         for node in program.activations:
             recording.before_activation(node.argument, seen[node.argument])  # type: ignore[arg-type]
             recording.after_activation(node, seen[node])
@@ -163,7 +166,7 @@ class _Program:
         def outputs(one: Batch, values: dict[str, Any]) -> list[Any]:
             result = adapter.apply(values, one, None, None)
             f, self.is_logits = main_output(result)
-            return [f, *arrays_in([result, getattr(result, "__dict__", None)])]
+            return [f, *outputs_in(result)]
 
         def forward(values: dict[str, Any], arrays: list[Any]) -> Any:
             return adapter.over_inputs(
@@ -175,8 +178,10 @@ class _Program:
             self.jaxpr, self.rows = jax.make_jaxpr(forward)(own, arrays), batch.rows
         walk = Walk()
         self._walk(walk, own, arrays)
-        self.graph, visited = walk.graph, set(walk.visited)
-        named = {self.graph.outputs[0].unmoved, *(node for _, node in self.graph.names)}
+        self.graph, self.complex, visited = walk.graph, walk.complex, set(walk.visited)
+        self.outline = Outline(self.graph)
+        self.ends = [self.graph.outputs[0], *self.outline.heads]  # where gradients start
+        named = {self.ends[0].unmoved, *self.outline.joins, *(n for _, n in self.graph.names)}
         carrying = [node for node in walk.visited if node.carries]
         self.signals = [
             n
@@ -191,7 +196,7 @@ class _Program:
         self.activations = list(last.values())
         self.softmaxes = [node for node in carrying if node.kind == "softmax"]
 
-    def _walk(self, walk: Walk, values: dict[str, Any], arrays: list[Any]) -> Any:
+    def _walk(self, walk: Walk, values: dict[str, Any], arrays: list[Any]) -> list[Value]:
         graph = walk.graph
         given = [Value(graph.parameter(p, values[p].shape), values[p]) for p in sorted(values)]
         for array in arrays:
@@ -200,7 +205,7 @@ class _Program:
             given.append(Value(node, array))
         results = walk.run(self.jaxpr, given)
         graph.outputs = [result.node for result in results]
-        return results[0].array
+        return results
 
     @functools.cached_property
     def run(self) -> Callable[..., Any]:
@@ -221,14 +226,26 @@ class _Program:
                     seen[node.index] = array
                 return array
 
-            f = self._walk(Walk(visit=visit), values, arrays)
-            return jnp.asarray(f, jnp.result_type(f, np.float32)), seen
+            results = {n.index: a for n, a in self._walk(Walk(visit=visit), values, arrays)}
+            ends = [results[node.index] for node in self.ends]
+            return [jnp.asarray(end, jnp.result_type(end, np.float32)) for end in ends], seen
 
         def both_ways(values: Any, arrays: list[Any], signs: Any) -> Any:
-            gauges = {node.index: jnp.zeros(node.shape) for node in self.signals}
-            f, back, seen = jax.vjp(
+            gauges = {
+                node.index: jnp.zeros(node.shape, complex if node in self.complex else float)
+                for node in self.signals
+            }
+            ends, back, seen = jax.vjp(
                 lambda v, g: forward(v, g, arrays), values, gauges, has_aux=True
             )
-            return f, seen, back(signs.astype(f.dtype))
+            signs = [own.astype(end.dtype) for own, end in zip(signs, ends)]
+            zeros = [jnp.zeros_like(end) for end in ends]
+            by_weight, by_node = back([signs[0], *zeros[1:]])
+            if self.outline.heads:
+                weights, nodes = back([zeros[0], *signs[1:]])
+                by_weight |= {path: weights[path] for path in self.outline.head_parameters}
+                own = self.outline.in_heads.intersection(self.signals)
+                by_node |= {node.index: nodes[node.index] for node in own}
+            return ends[0], seen, (by_weight, by_node)
 
         return jax.jit(both_ways)

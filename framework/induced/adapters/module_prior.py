@@ -84,9 +84,10 @@ def _roles(adapter: Adapter, used: Mapping[str, WeightUse]) -> Roles:
         uses = (use for use in (used.get(path), declared) if use and use.role in _ROLES.values())
         return next(uses, KEPT)
 
-    roles = {path: use_of(path, p.declared) for path, p in adapter.parameters().items()}
+    parameters = adapter.parameters()
+    roles = {path: use_of(path, p.declared) for path, p in parameters.items() if not p.is_complex}
     weighted = {owner(path) for path, use in roles.items() if use.role == "weight"}
-    return {
+    return dict.fromkeys(parameters, KEPT) | {
         # In a cell, several products are summed before their bias is added.
         path: WeightUse("bias")
         if use is KEPT and owner(path) in weighted and path.rpartition(".")[2].startswith("bias")

@@ -32,6 +32,7 @@ class Walk:
     graph: Graph = field(default_factory=Graph)
     visit: Callable[[Node, Any], Any] | None = None
     visited: list[Node] = field(default_factory=list)  # the nodes that have values
+    complex: set[Node] = field(default_factory=set)
 
     def run(self, closed: Any, arguments: Sequence[Value]) -> list[Value]:
         jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
@@ -101,7 +102,10 @@ class Walk:
         if not nodes:
             return self.graph.constant(aval.shape)
         floating = bool(jnp.issubdtype(aval.dtype, jnp.inexact))
-        return self.graph.operation(kind, nodes, aval.shape, floating=floating, **details)
+        node = self.graph.operation(kind, nodes, aval.shape, floating=floating, **details)
+        if jnp.issubdtype(aval.dtype, jnp.complexfloating):
+            self.complex.add(node)
+        return node
 
     def _evaluate(self, equation: Any, operands: list[Value]) -> Sequence[Any]:
         if self.visit is None:

@@ -108,6 +108,12 @@ def trainable_values(start: Start) -> dict[str, Array]:
 def gradients_of(start: Start, batch: Batch) -> RowGradients:
     if not any(parameter.trainable for parameter in start.adapter.parameters().values()):
         raise InducedError("The model has no trainable parameter, so it has no NTK.")
+    for path, parameter in start.adapter.parameters().items():
+        if parameter.trainable and parameter.is_complex:
+            raise InducedError(
+                f"{path} is complex, and an NTK takes real parameters only. Hold its real and "
+                "imaginary parts as real parameters."
+            )
     try:
         return start.adapter.row_gradients(batch)
     except InducedError:

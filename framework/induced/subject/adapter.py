@@ -27,6 +27,7 @@ class Parameter(NamedTuple):
     trainable: bool = True
     ties: tuple[str, ...] = ()
     declared: WeightUse | None = None
+    is_complex: bool = False
 
 
 class Adapter:
@@ -75,11 +76,11 @@ class Adapter:
         return int(np.random.randint(2**31))
 
     def parameters(self) -> dict[str, Parameter]:
-        """Each floating parameter once, under the first of its paths."""
+        """Each real or complex parameter once, under the first of its paths."""
         raise NotImplementedError
 
     def value(self, path: str) -> Array:
-        """As floats of at least 32 bits. It may share the model's memory."""
+        """As real or complex floats of at least 32 bits. It may share the model's memory."""
         raise NotImplementedError
 
     def with_values(self, values: Mapping[str, Array]) -> Any:

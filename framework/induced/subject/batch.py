@@ -1,7 +1,7 @@
 """The arguments that a model is called with, and which of their positions are padding."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,12 @@ def to_numpy(array: Any) -> Array:
     values = np.asarray(array)
     is_narrow = values.dtype.itemsize < 4 and "float" in values.dtype.name
     return values.astype(np.float32) if is_narrow else values
+
+
+def as_real(values: Array) -> Array:
+    """A complex array as its real and imaginary parts, in turn along the last axis."""
+    is_complex = np.iscomplexobj(values)
+    return np.ascontiguousarray(values).view(values.real.dtype) if is_complex else values
 
 
 def is_floating(array: Any) -> bool:
@@ -53,13 +59,28 @@ def is_arguments(x: Any) -> bool:
     return isinstance(x, Mapping | Batch) or (isinstance(x, tuple) and bool(arrays_in(x)))
 
 
+def outputs_in(result: Any, is_whole: bool = True) -> list[Any]:
+    """The arrays that a model returns. Inside the result, records and distributions are opened.
+    Other objects, such as caches, hold nothing that a loss is made from."""
+    if is_array(result):
+        return [result]
+    parts: list[Any] = []
+    if isinstance(result, Mapping | list | tuple):
+        parts += result.values() if isinstance(result, Mapping) else result
+    if hasattr(result, "log_prob"):
+        parts.append(getattr(result, "loc", None))
+    if is_whole or is_dataclass(result) or hasattr(result, "log_prob"):
+        parts += getattr(result, "__dict__", {}).values()
+    return [array for part in parts for array in outputs_in(part, False)]
+
+
 def main_output(result: Any) -> tuple[Any, bool]:
     """f, and whether it is named logits: `logits`, else the first array that is no scalar."""
     is_mapping = isinstance(result, Mapping)
     logits = result.get("logits") if is_mapping else getattr(result, "logits", None)
     if is_array(logits):
         return logits, True
-    arrays = arrays_in(result) or arrays_in(getattr(result, "__dict__", None))
+    arrays = outputs_in(result)
     if not arrays:
         raise InducedError(
             f"The model returns a {type(result).__name__} with no array in it. It must return an "

@@ -72,6 +72,7 @@ class Node:
     layer: str | None = None  # "map", "lookup", "recurrent", "norm", "gain", "sum", "pool", ...
     weights: tuple[str, ...] = ()  # the parameters of that layer
     superseded: bool = False  # by the node that adds the layer's bias
+    is_join: bool = False  # signals meet here in no layer: a product, a concatenation, attention
     neuron_axis: int | None = None
     input_axis: int | None = None  # the one over the batch, where an adapter follows it
     key_axis: int = -1  # of a softmax
@@ -166,6 +167,10 @@ class Graph:
             self.tables.add(operands[0].shape[0])
         if node.layer is None and kind in _ENTRYWISE:
             self._follow_function(node, signals)
+        if node.layer is None and node.carries and not (node.is_scores or node.kind == "softmax"):
+            node.is_join = (
+                len({s.argument or s for s in signals if s.carries and not s.statistic}) > 1
+            )
         return node
 
     def sequence(self, operand: Node) -> Node:
@@ -209,10 +214,20 @@ class Graph:
             node.is_zero = first.is_zero
         if first.axes is not None and (axes is not None or node.kind == "copy"):
             node.axes = first.axes if axes is None else tuple(first.axes[axis] for axis in axes)
+        if node.kind == "multiply" and len(node.sources) > 1:
+            self._note_gain(node)
         # In a product of two bare parameters, neither is the other's input.
         bare = [i for i in uses if node.parents[i].axes and uses[i].role == "weight"]
         if len(bare) == 1:
             self._note_uses(node, {i: use for i, use in uses.items() if node.parents[i].axes})
+
+    def _note_gain(self, product: Node) -> None:
+        """A smaller parameter that multiplies a weight sets its scale, as in weight norm."""
+        for factor in product.parents:
+            while factor.kind in _REARRANGING:
+                factor = factor.parents[0]
+            if factor.kind == "parameter" and factor.size < product.size:
+                self._note_use(factor, WeightUse("gain"))
 
     def _note_uses(self, node: Node, uses: Mapping[int, WeightUse]) -> tuple[str, ...]:
         paths: list[str] = []

@@ -12,7 +12,6 @@ import numpy as np
 
 from induced.core.arrays import Array
 from induced.subject.recording import Recording
-from induced.subject.routes import Outline
 
 Run = Callable[[Mapping[str, Array], Collection[str]], Recording]  # (values, gradients to keep)
 
@@ -34,8 +33,8 @@ def find_learning(
     optional arguments, with which it might use other parameters."""
     first = awake = run({}, [path for path in zeros if path in learning])
     recordings = [first]
-    graph, outline = first.graph, Outline(first.graph)
-    connected = outline.connected(graph.outputs[:1])
+    graph, outline = first.graph, first.outline
+    connected = outline.connected(graph.outputs[:1]) | outline.head_parameters
 
     def is_offset(path: str) -> bool:
         return path in graph.uses and graph.uses[path].role in ("bias", "shift")
@@ -71,7 +70,7 @@ def find_learning(
         freed = run(values | drawn, ())
 
     serving_others = outline.connected(graph.outputs[1:])
-    leading = {node.sources[0] for node in outline.leading_to_f if node.kind == "parameter"}
+    leading = {node.sources[0] for node in outline.leading if node.kind == "parameter"}
 
     def status(path: str) -> str:
         if moves(first, path) or moves(awake, path):

@@ -27,13 +27,13 @@ def log_mean_square(array: Any) -> float:
     if not len(flat):
         return math.nan
     with np.errstate(all="ignore"):
-        total, size = float(flat @ flat), 1.0
+        total, size = float((flat @ flat.conj()).real), 1.0
         if not 1e-25 < total < 1e30:
             size = float(abs(flat).max())
             if not 0 < size < math.inf:
                 return size or -math.inf
             unit = flat / size
-            total = float(unit @ unit)
+            total = float((unit @ unit.conj()).real)
     return math.log(total / len(flat)) + 2 * math.log(size)
 
 

@@ -224,7 +224,7 @@ def _notes(
             and _is_unseen(path, row, measured)
         ):
             reason = {
-                "other output": "They serve another output than f",
+                "other output": "Only another output than f gives them a gradient",
                 "not reached": "This batch gives them no gradient",
                 "frozen": "They are frozen, and this batch does not reach them",
                 "now": "They lie inside code that could not be followed",

@@ -65,7 +65,7 @@ LEARNING = {
     "cut off": "no gradient can pass from the output to it",
     "never used": "the model does not use it, whatever the batch",
     "unregistered": "the model uses it but does not list it",
-    "other output": "it serves another output than f",
+    "other output": "it feeds f, but only another output gives it a gradient",
     "not reached": "this batch does not reach it",
 }
 
@@ -127,8 +127,8 @@ class Profile:
 
     `layers` and `parameters` are tables by path. `signals` is the finer table behind `layers`,
     by position and in logarithms, with the nameless sums of residual connections too. `routes`
-    lists positions in it: the way from the input to f first, then those from other inputs and
-    through long branches.
+    lists positions in it: the way from the input to f first, then those from other inputs,
+    through long branches and to other outputs.
     """
 
     signals: pd.DataFrame

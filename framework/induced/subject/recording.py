@@ -1,5 +1,6 @@
 """What is measured as a model runs forwards and backwards once."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,8 +9,9 @@ import numpy as np
 
 from induced.core.arrays import Array, Shape
 from induced.subject import measures
-from induced.subject.batch import Padding, main_output, to_numpy
+from induced.subject.batch import Padding, main_output, outputs_in, to_numpy
 from induced.subject.graph import Graph, Node
+from induced.subject.routes import Outline
 
 
 @dataclass(slots=True)
@@ -47,9 +49,10 @@ class Recording:
     is_logits: bool = False
 
     find_output = staticmethod(main_output)
+    find_outputs = staticmethod(outputs_in)
 
     def signal(self, node: Node, value: Any) -> None:
-        """A node that is a layer, a module's output, or f."""
+        """A node that is a layer, a join, a module's output, or f."""
         by_input = _inputs_first(node, value)
         real = self.padding.without(by_input)
         variance = measures.log_mean_square(real)
@@ -72,7 +75,7 @@ class Recording:
         reading.log_gradient = measures.log_mean_square(value) + math.log(size)
         reading.gradient_is_finite = reading.log_gradient < math.inf or not node.size
         if reading.copy_labels is not None and node.neuron_axis is not None:
-            pushes = measures.sample_neurons(value.reshape(node.shape), node.neuron_axis)
+            pushes = measures.sample_neurons(value.reshape(*node.shape[:-1], -1), node.neuron_axis)
             reading.copies = measures.lasting_copies(reading.copy_labels, pushes)
 
     def before_activation(self, node: Node, value: Any) -> None:
@@ -105,6 +108,18 @@ class Recording:
         """f, as `find_output` picks it from the result."""
         self.f, self.is_logits = to_numpy(f), is_logits
 
+    @functools.cached_property
+    def outline(self) -> Outline:
+        """Of the finished graph."""
+        return Outline(self.graph)
+
+    def heads(self) -> tuple[list[Node], set[str]]:
+        """The outputs beside f that have parameters of their own, and those parameters.
+
+        `signs` go back from these outputs too, but only as far as those parameters.
+        """
+        return self.outline.heads, self.outline.head_parameters
+
     def signs(self, shape: Shape, seed: int) -> Array:
         """What to pass back from f: random signs, and 0 at padding.
 
@@ -118,6 +133,11 @@ class Recording:
         aligned, real = self.padding.align(signs)
         if real is not None:
             aligned[~real] = 0
+        # Signs that cancel would leave an output's bias with no gradient. Two are left as they
+        # are, since equal ones have none through batch norm.
+        columns = signs.reshape(-1, shape[-1] if len(shape) > 1 and size else 1)
+        if len(columns) > 2:
+            columns[0, columns.sum(axis=0, dtype=np.int32) == 0] *= -1
         return signs
 
 

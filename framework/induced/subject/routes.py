@@ -2,7 +2,8 @@
 
 A route is a chain of nodes, each of which everything that leaves the one before must pass on
 its way to f. So the main route of a residual network is its stream, and the branches, whose size
-says nothing about health, are routes of their own.
+says nothing about health, are routes of their own. Where a model parts into parallel layers again
+and again, the joins are all that the route has to show the depth by.
 """
 
 import functools
@@ -47,9 +48,44 @@ class Outline:
         return [node for node in self.graph.nodes if node in found]
 
     @functools.cached_property
+    def head_parameters(self) -> set[str]:
+        """Those that learn from another output, and have no part in f."""
+        in_f = {node.sources[0] for node in self.leading_to_f if node.kind == "parameter"}
+        others = self.graph.used.keys() - in_f
+        return self.connected(self.graph.outputs[1:]) & others if others else set()
+
+    @functools.cached_property
+    def in_heads(self) -> set[Node]:
+        """The nodes whose gradient goes on to one of `head_parameters`."""
+        found: set[Node] = set()
+        for node in self.graph.nodes if self.head_parameters else ():
+            is_own = node.kind == "parameter" and node.sources[0] in self.head_parameters
+            if is_own or not (node.blocks_gradient or found.isdisjoint(node.parents)):
+                found.add(node)
+        return found
+
+    @functools.cached_property
+    def heads(self) -> list[Node]:
+        """The outputs beside f that have parameters of their own."""
+        return [node for node in dict.fromkeys(self.graph.outputs[1:]) if node in self.in_heads]
+
+    @functools.cached_property
+    def leading(self) -> list[Node]:
+        """To f or to a head."""
+        if not self.heads:
+            return self.leading_to_f
+        found = {*self.leading_to_f, *ancestors(self.heads, lambda node: True)}
+        return [node for node in self.graph.nodes if node in found]
+
+    @functools.cached_property
+    def _end_of_heads(self) -> Node:
+        """Stands for the loss that they all go into."""
+        return Node(len(self.graph.nodes), "other", (), self.heads, is_signal=True, carries=True)
+
+    @functools.cached_property
     def consumers(self) -> dict[Node, list[Node]]:
         found: dict[Node, list[Node]] = defaultdict(list)
-        for node in self.leading_to_f:
+        for node in (*self.leading, self._end_of_heads):
             for parent in node.parents:
                 found[parent].append(node)
         return found
@@ -62,13 +98,13 @@ class Outline:
     @functools.cached_property
     def feeding_norms(self) -> set[Node]:
         """The nodes that reach a normalisation with no weights between."""
-        parents = [p for node in self.leading_to_f if node.kind == "norm" for p in node.parents]
+        parents = [p for node in self.leading if node.kind == "norm" for p in node.parents]
         return ancestors(parents, lambda node: node.layer not in (*WEIGHTED, "norm"))
 
     @functools.cached_property
     def attention(self) -> list[Node]:
         """The softmaxes whose result mixes signals."""
-        mixes = [n for n in self.leading_to_f if n.kind == "contract" and n.layer is None]
+        mixes = [n for n in self.leading if n.kind == "contract" and n.layer is None]
         return [p.unmoved for node in mixes for p in node.parents if p.unmoved.kind == "softmax"]
 
     @functools.cached_property
@@ -87,8 +123,37 @@ class Outline:
         return found
 
     def is_step(self, node: Node) -> bool:
-        """A layer, but not one of the means that a normalisation or a softmax takes."""
-        return is_layer(node) and (node.layer != "pool" or node in self._pools)
+        """A layer or a route's join, but not a mean that a normalisation or a softmax takes."""
+        is_counted = node.layer != "pool" or node in self._pools
+        return (is_layer(node) and is_counted) or node in self.joins
+
+    @functools.cached_property
+    def joins(self) -> set[Node]:
+        return {node for route in self.routes for node in self._joins_along(route)}
+
+    def _joins_along(self, chain: list[Node]) -> list[Node]:
+        """Those where ways meet that parted at the node before, and have weights on them."""
+
+        def has_weights_between(fork: Node, join: Node) -> bool:
+            waiting, seen = [fork], {join}
+            while waiting:
+                onward = {n for n in self.consumers[waiting.pop()] if n.carries} - seen
+                if any(node.layer in WEIGHTED for node in onward):
+                    return True
+                seen |= onward
+                waiting += [node for node in onward if node.index < join.index]
+            return False
+
+        found = []
+        for i, (fork, join) in enumerate(itertools.pairwise(chain)):
+            if join.is_join and has_weights_between(fork, join):
+                ahead = (n for n in chain[i + 2 :] if not (n.original or n.superseded))
+                after = next(ahead, join)
+                if after.layer == "pool" and after.size >= fork.size:
+                    found.append(after)  # a sum over the ways completes their join
+                elif not (after.layer == "pool" and join.kind == "multiply"):  # weighted pooling
+                    found.append(join)
+        return found
 
     @functools.cached_property
     def _pools(self) -> set[Node]:
@@ -96,7 +161,7 @@ class Outline:
 
     @functools.cached_property
     def routes(self) -> list[list[Node]]:
-        """The main route, then those from other inputs and through long branches."""
+        """The main route, then those from other inputs, through long branches and to heads."""
 
         def is_judged(chain: list[Node]) -> bool:
             maps = [n.weights[0] for n in chain if is_layer(n) and n.layer in WEIGHTED]
@@ -104,9 +169,8 @@ class Outline:
                 return False  # a loop over time, where fading is forgetting and no fault
             # A sum is a step in depth where it joins what has just parted.
             steps = itertools.pairwise(chain)
-            length = len(maps) + sum(
-                b.layer == "sum" and len(self.consumers[a]) > 1 for a, b in steps
-            )
+            sums = sum(b.layer == "sum" and len(self.consumers[a]) > 1 for a, b in steps)
+            length = len(maps) + sums + len(self._joins_along(chain))
             return length >= (2 if self._is_source(chain[0]) else _LEAST_BRANCH)
 
         return self._chains[:1] + [chain for chain in self._chains[1:] if is_judged(chain)]
@@ -116,11 +180,22 @@ class Outline:
 
     @functools.cached_property
     def _chains(self) -> list[list[Node]]:
+        chains = self._chains_among([node for node in self.leading_to_f if node.carries])
+        if not self.heads:
+            return chains
+        # What f has done with the input is on its routes already, so a head on that is a branch.
+        done: set[Node] = set()
+        for node in self.leading_to_f:
+            if node.layer or not done.isdisjoint(node.parents):
+                done.add(node)
+        rest = [node for node in self.leading if node.carries and node not in done]
+        return chains + self._chains_among([*rest, self._end_of_heads])
+
+    def _chains_among(self, nodes: list[Node]) -> list[list[Node]]:
         """The tree of post-dominators, cut into chains that each follow the most direct way."""
-        nodes = [node for node in self.leading_to_f if node.carries]
         if not nodes:
             return []
-        gate: dict[Node, Node] = {}  # the next node that all ways to f pass
+        gate: dict[Node, Node] = {}  # the next node that all ways to the last one pass
         maps_ahead = {nodes[-1]: 0}
         for node in reversed(nodes[:-1]):
             if onward := [after for after in self.consumers[node] if after in maps_ahead]:

@@ -10,7 +10,7 @@ from induced.subject import measures
 from induced.subject.graph import Node
 from induced.subject.paths import common_owner, is_inside, owner
 from induced.subject.recording import Recording
-from induced.subject.routes import Outline, ancestors
+from induced.subject.routes import ancestors
 
 Row = dict[str, Any]
 
@@ -26,7 +26,7 @@ class SignalTable:
         self, recording: Recording, only: tuple[str, ...] | None, inputs_differ: list[bool]
     ) -> None:
         """`inputs_differ` says of each array of the batch whether its rows do."""
-        self.recording, self.outline, self.only = recording, Outline(recording.graph), only
+        self.recording, self.outline, self.only = recording, recording.outline, only
         self.rows: list[Row] = []
         self._position: dict[Node, int] = {}
         self._add_rows()
@@ -51,6 +51,12 @@ class SignalTable:
     def ends_in_activation(self) -> bool:
         return any(node.is_bent for node in self.outline.leading_to_f[-3:])
 
+    def note_constant_output(self) -> None:
+        """f has lost the input, if nothing before it has."""
+        at = self._position.get(self.recording.graph.outputs[0].unmoved)
+        if at is not None and not any(row.get("dead") for row in self.rows):
+            self.rows[at]["dead"] = 1.0
+
     def _add_rows(self) -> None:
         graph, outline = self.recording.graph, self.outline
         names = defaultdict(list)
@@ -60,7 +66,7 @@ class SignalTable:
         weights_held = Counter(
             owner(path) for path, use in graph.uses.items() if use.role == "weight"
         )
-        leading, listed = set(outline.leading_to_f), 0
+        leading, listed = set(outline.leading), 0
         for node, reading in sorted(
             self.recording.readings.items(), key=lambda item: item[0].index
         ):
@@ -76,7 +82,7 @@ class SignalTable:
                 holder = owner(node.weights[0])
                 paths = [holder if holder and weights_held[holder] <= 1 else node.weights[0]]
             row: Row = {
-                "kind": node.layer if is_step else "module",
+                "kind": "join" if node in outline.joins else node.layer if is_step else "module",
                 "weights": node.weights if is_step else (),
                 "fed_by": fed_by,
                 "neurons": self._neurons(node),
@@ -92,7 +98,7 @@ class SignalTable:
                 "is_listed": bool(paths),
             }
             self._position[node] = len(self.rows)
-            for path in paths or [self.rows[max(fed_by)]["path"] if fed_by else ""]:
+            for path in paths or [self._borrowed_path(node, fed_by)]:
                 listed += bool(paths)
                 inside = self.only is None or any(
                     is_inside(p, self.only) for p in (path, *row["weights"])
@@ -106,6 +112,11 @@ class SignalTable:
                     "copies": 0.0,
                     "fed_by": (self._position[node],),
                 }
+
+    def _borrowed_path(self, node: Node, fed_by: tuple[int, ...]) -> str:
+        """That of the module which holds what a join gathers, or else of the last layer before."""
+        paths = [self.rows[at]["path"] for at in sorted(fed_by)] or [""]
+        return (node in self.outline.joins and common_owner(paths)) or paths[-1]
 
     def _unbiased(self, node: Node) -> Node:
         """The product itself, where a bias was added to it in a second operation."""
@@ -123,7 +134,7 @@ class SignalTable:
         return [self.rows[self._position[n]] for n in nodes if n in self._position]
 
     def _note_activations(self) -> None:
-        leading = set(self.outline.leading_to_f)
+        leading = set(self.outline.leading)
         for argument, after in self.recording.activations.items():
             rows = self._nearest(argument)
             if argument not in leading or not rows or argument.statistic == "rooted":
@@ -167,11 +178,13 @@ class SignalTable:
             if self.outline.is_step(node) and node in self._position:
                 row = self.rows[self._position[node]]
                 row["after_norm"] = bool(((norms > previous.index) & (norms <= node.index)).any())
-                row["after_pooling"] = pools
+                row["after_pooling"] = pools and not (row["kind"] == "join" and node.layer)
+                row["kind"] = "pool" if mixes else row["kind"]
                 route.append(self._position[node])
                 previous, pools = node, False
         kinds = [self.rows[at]["kind"] for at in route]
-        while len(kinds) > 1 and kinds[-1] in ("gain", "pool", "position") and "map" in kinds:
+        has_readout = "map" in kinds or "join" in kinds
+        while has_readout and kinds[-1] in ("gain", "pool", "position"):
             kinds.pop()
         return tuple(route[: len(kinds)])
 

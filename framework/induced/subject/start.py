@@ -12,7 +12,7 @@ from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.subject import measures
 from induced.subject.adapter import Adapter
-from induced.subject.batch import Batch, is_floating, to_numpy
+from induced.subject.batch import Batch, as_real, is_floating, to_numpy
 from induced.subject.calling import ModelRaised, in_one_line, seeded_globals
 from induced.subject.graph import Graph
 from induced.subject.learning import Learning, find_learning
@@ -63,7 +63,7 @@ def measure(
 ) -> Measured:
     adapter, rows = start.adapter, {}
     for path, parameter in adapter.parameters().items():
-        rows[path] = _spread(start.value(path)) | {
+        rows[path] = _spread(as_real(start.value(path))) | {
             "shape": parameter.shape,
             "trainable": parameter.trainable,
             "ties": parameter.ties,
@@ -96,6 +96,8 @@ def measure(
                 if not own["log_gradient"] > -math.inf:
                     own["log_gradient"] = row["log_gradient"]
     _note_learning(rows, learning, adapter, table.rows)
+    if any(differ) and _is_constant_for_good(first.f, rows.values()):
+        table.note_constant_output()
     has_table = first.f.ndim > 0 and first.f.shape[-1] in first.graph.tables
     loss = first_loss(
         first.f,
@@ -107,6 +109,13 @@ def measure(
         padding=first.padding,
     )
     return Measured(signals, table.routes, rows, loss, first.graph)
+
+
+def _is_constant_for_good(f: Array, parameters: Iterable[Row]) -> bool:
+    """A zero readout gives one output for all inputs too, but it has a gradient."""
+    learning = {row["learning"] for row in parameters if row.get("role") == "weight"}
+    is_constant = f.ndim > 0 and len(f) > 1 and bool((f == f[:1]).all())
+    return is_constant and learning - {"frozen"} == {"not reached"}
 
 
 def _failure(start: Start, batch: Batch, seed: int, error: Exception) -> InducedError:

@@ -72,7 +72,7 @@ def _factors(
                     - before.max()
                     - math.log(shares.sum())
                 )
-        paths = [path for path in trial.having(signal, "weight", "gain") if trial.may_change(path)]
+        paths = [path for path in trial.scalers(signal) if trial.may_change(path)]
         if at in aims and paths and math.isfinite(foreseen := signal.log_variance + shifts[at]):
             is_off = _is_off(foreseen, aims[at], paths[0] in changed)
             step = math.log(aims[at].target) - foreseen if is_off else 0.0

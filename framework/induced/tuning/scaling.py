@@ -26,13 +26,27 @@ def closing_layers(trial: Trial) -> dict[int, tuple[int, ...]]:
     }
 
 
+def layers_behind(trial: Trial, at: int) -> list[int]:
+    """A route's step, or for a join the parallel layers that it gathers."""
+    if trial.signals[at].kind != "join":
+        return [at]
+    on_routes = {at for route in trial.profile.routes for at in route}
+    found, waiting = set[int](), [at]
+    while waiting:
+        before = set(trial.signals[waiting.pop()].fed_by) - on_routes - found
+        found |= before
+        waiting += before
+    return sorted(found)
+
+
 def mend_first_layer(trial: Trial) -> Iterator[Trial]:
     if "input_scale" in trial.codes:
         wrong = {finding.layer for finding in trial.findings if finding.code == "input_scale"}
         firsts = {
-            route[0]: Aim(1.0, 0.5, 2)
+            at: Aim(1.0, 0.5, 2)
             for route in trial.profile.routes
             if route and trial.signals[route[0]].layer in wrong
+            for at in layers_behind(trial, route[0])
         }
         mended = levelled(trial, lambda _: firsts, "the first layer's variance was far from 1")
         yield _with_position_tables(trial, mended)
@@ -68,7 +82,7 @@ def mend_outliers(trial: Trial) -> Iterator[Trial]:
     scalers = {
         s.Index: paths[0]
         for s in trial.signals
-        if s.kind in ("map", "norm") and (paths := trial.having(s, "weight", "gain"))
+        if s.kind in ("map", "norm") and (paths := trial.scalers(s))
     }
     hidden = {at for route in trial.profile.routes for at in route[:-1]}
 
@@ -123,7 +137,7 @@ def mend_all_scales(trial: Trial) -> Iterator[Trial]:
             share = 1 / max(sum(signals[i].kind == "sum" for i in route), 1)
             found[at] = Aim(share / 2, most=share)
         for route in trial.profile.routes:
-            for signal in (signals[at] for at in route[:-1]):
+            for signal in (signals[at] for step in route[:-1] for at in layers_behind(trial, step)):
                 if signal.kind in ("map", "gain", "norm"):
                     found[signal.Index] = (
                         Aim(1.0, 1e-3, 1e3) if signal.feeds_norm else Aim(1.0, 0.6, 1.7)
@@ -138,7 +152,8 @@ def mend_all_scales(trial: Trial) -> Iterator[Trial]:
         "the signal grew through the layers" if grows else "the signal faded through the layers"
     )
     yield levelled(trial, aims, reason)
-    hidden = (trial.signals[at] for route in trial.profile.routes for at in route[:-1])
+    steps = (at for route in trial.profile.routes for at in route[:-1])
+    hidden = (trial.signals[at] for step in steps for at in layers_behind(trial, step))
     biases = [p for s in hidden for p in trial.having(s, "bias", "shift") if trial.mean_square(p)]
     if biases:
         yield levelled(

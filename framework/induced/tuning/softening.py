@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator
-
-import numpy as np
+from typing import Any
 
 from induced.subject.remedy import Remedy
 from induced.tuning.levelling import Aim, levelled
@@ -23,7 +22,7 @@ def mend_attention(trial: Trial) -> Iterator[Trial]:
             path: min(0.7, math.exp(-signal.log_variance / 2))
             for signal in trial.signals
             if signal.Index in sharp and signal.one_hot > _SOFT
-            for path in trial.having(signal, "weight", "gain")[:1]
+            for path in trial.scalers(signal)[:1]
         }
         return (
             Remedy(path, "scale", f, "it made attention one-hot") for path, f in factors.items()
@@ -48,7 +47,7 @@ def mend_confidence(trial: Trial) -> Iterator[Trial]:
     own = [
         path
         for s in (terms if readout.kind == "sum" else [readout])
-        for path in trial.having(s, "weight", "gain")
+        for path in trial.scalers(s)[:1]
     ]
     tables, before = (
         input_tables(trial),
@@ -66,18 +65,28 @@ def mend_confidence(trial: Trial) -> Iterator[Trial]:
         candidates = [tables, before] if is_whole else [before, tables]
     else:
         candidates = [own, before]
-    for paths in candidates:
 
-        def step(trial: Trial, paths: list[str] = paths) -> list[Remedy]:
+    def shrunk(paths: list[str], factors: int) -> Trial:
+        """`factors` of these parameters multiply each other in the output."""
+
+        def step(trial: Trial) -> list[Remedy]:
             excess = _excess_loss(trial)
-            factor = (
-                float(np.clip(math.sqrt(_EXCESS_LOSS / 2 / excess), 1e-3, 1))
-                if excess > _EXCESS_LOSS
-                else 1
-            )
-            return [Remedy(path, "scale", factor, reason) for path in paths if factor < 1]
+            if not excess > _EXCESS_LOSS:
+                return []
+            factor = max(math.sqrt(_EXCESS_LOSS / 2 / excess), 1e-3) ** (1 / factors)
+            return [Remedy(path, "scale", factor, reason) for path in paths]
 
-        yield trial.repeating(step, 3)
+        return trial.repeating(step, 3 * factors)
+
+    yield from (shrunk(paths, 1) for paths in candidates)
+    if not readout.weights:  # such as the product of two embeddings
+        yield shrunk(_last_weights(trial, readout), 2)
+
+
+def _last_weights(trial: Trial, signal: Any) -> list[str]:
+    if signal.weights:
+        return trial.scalers(signal)[:1]
+    return [path for at in signal.fed_by for path in _last_weights(trial, trial.signals[at])]
 
 
 def _excess_loss(trial: Trial) -> float:

@@ -92,6 +92,10 @@ class Trial:
         """The parameters of a layer that have one of these roles."""
         return [path for path in signal.weights if self.parameters[path].role in roles]
 
+    def scalers(self, signal: Any) -> list[str]:
+        """What scales a layer's output. Gains come first, since a normalised weight does not."""
+        return self.having(signal, "gain") + self.having(signal, "weight")
+
     def mean_square(self, path: str) -> float:
         row = self.parameters[path]
         return float(row.std**2 + row.mean**2)

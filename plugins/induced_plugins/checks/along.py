@@ -28,9 +28,23 @@ class Along:
         return len(self.positions)
 
     @functools.cached_property
+    def _first_layers(self) -> list[int]:
+        """The route's first step, or where that joins layers that read the input, those."""
+        joined, fed_by = list(self["fed_by"][0]), self.profile.columns["fed_by"]
+        is_join = self["kind"][0] == "join" and len(self) > 1
+        are_first = is_join and joined and not any(fed_by[at] for at in joined)
+        return joined if are_first else [self.positions[0]]
+
+    @property
+    def first_variance(self) -> float:
+        return float(self.profile.columns["log_variance"][self._first_layers].max())
+
+    @functools.cached_property
     def starts_off_scale(self) -> bool:
-        variance, (least, most) = self["log_variance"][0], np.log(FIRST_VARIANCE)
-        is_first = self["is_judged"][0] and not self["fed_by"][0]
+        variance, (least, most) = self.first_variance, np.log(FIRST_VARIANCE)
+        is_first = (
+            self["is_judged"][0] and not self.profile.columns["fed_by"][self._first_layers[0]]
+        )
         # A model's only layer is its readout.
         is_readout = len(self) == 1 and self.profile.has_values
         if (
@@ -53,12 +67,9 @@ class Along:
         is_rescaled = np.logical_or.accumulate((kinds == "norm") | (kinds == "recurrent"))
         is_rescaled |= self["feeds_norm"][0]
         pooled = np.cumsum(np.where(kinds == "pool", np.minimum(_steps(variance), 0), 0))
-        low = (
-            variance
-            - np.nan_to_num(pooled)
-            - np.where(is_rescaled, min(variance[0], 0), variance[0])
-        )
-        high = variance - np.where(is_rescaled, max(variance[0], 0), variance[0])
+        first = self.first_variance
+        low = variance - np.nan_to_num(pooled) - np.where(is_rescaled, min(first, 0), first)
+        high = variance - np.where(is_rescaled, max(first, 0), first)
         return np.where(self["feeds_norm"], 0, _sparing_readout(low)), high
 
     def squeeze(self, column: str = "log_distance") -> Any:

@@ -53,7 +53,7 @@ def _finding(route: Along, i: int, code: str, message: str, log_value: float, fi
 def input_scale(profile: Profile) -> Iterator[Finding]:
     for route in routes(profile):
         if route.starts_off_scale:
-            variance, data = route["log_variance"][0], profile.data_variance
+            variance, data = route.first_variance, profile.data_variance
             if data and not 0.1 < data < 10 and route["kind"][0] != "lookup":
                 fix = _STANDARDISE
             else:
@@ -94,7 +94,7 @@ def _variance_along(route: Along) -> Iterator[Finding]:
 def _blow_ups_in_branches(profile: Profile) -> Iterator[Finding]:
     """A branch may be as small as it likes, but not as large."""
     columns, main = profile.columns, next(routes(profile), None)
-    usual = np.fmax(main.past_input["log_variance"][0], 0) if main else 0
+    usual = np.fmax(main.past_input.first_variance, 0) if main else 0
     # Against the signal that enters the branch, if that is larger.
     entering = np.zeros(len(columns["path"]))
     for at in sorted(at for route in profile.routes for at in route):

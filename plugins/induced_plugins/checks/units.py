@@ -10,6 +10,7 @@ from induced_plugins.checks.common import at_signal, check, name_of
 from induced_plugins.checks.parameters import has_broken_values, symmetric
 
 DEAD_SHARE = 0.05  # one start in twenty then has no gradient
+_ONE_ENTRY = "# look there for a softmax or a normalisation over an axis of length 1"
 
 
 def is_always_dead(profile: Profile) -> bool:
@@ -57,7 +58,9 @@ def dead(profile: Profile) -> Iterator[Finding]:
             else f"The output of {name_of(profile, at)} is the same for every input"
         )
         message = f"{what}, so nothing of the input gets past it."
-        yield at_signal(profile, at, "dead", message, share, profile.advice.tune())
+        is_output = columns["flat"][at] != 1 and at >= max(profile.routes[0], default=0)
+        fix = _ONE_ENTRY if is_output else profile.advice.tune()
+        yield at_signal(profile, at, "dead", message, share, fix)
     else:
         message = f"In {share:.0%} of draws a whole layer falls silent, and the input is lost."
         yield at_signal(profile, at, "dead", message, share, _wider(profile, 16))

@@ -79,7 +79,10 @@ class Linen(JaxAdapter):
         return self._arrays  # type: ignore[no-any-return]
 
     def parameters(self) -> dict[str, Parameter]:
-        return {path: Parameter(array.shape) for path, array in self._arrays.items()}
+        return {
+            path: Parameter(array.shape, is_complex=array.dtype.kind == "c")
+            for path, array in self._arrays.items()
+        }
 
     def with_values(self, values: Mapping[str, Any]) -> Any:
         variables: Any = self._holding(self.cast(values))

@@ -28,7 +28,11 @@ def described(
 ) -> dict[str, Parameter]:
     """`declared(module, name)` is the use that a module's class gives its parameter."""
     return {
-        path: Parameter(array.shape, declared=declared(owners.get(owner), name))
+        path: Parameter(
+            array.shape,
+            declared=declared(owners.get(owner), name),
+            is_complex=array.dtype.kind == "c",
+        )
         for path, array in arrays.items()
         for owner, _, name in [path.rpartition(".")]
     }

@@ -41,7 +41,7 @@ class Torch(Adapter):
         self._named = {
             path: parameter
             for path, parameter in self.model.named_parameters(remove_duplicate=False)
-            if parameter.is_floating_point()
+            if parameter.is_floating_point() or parameter.is_complex()
         }
 
     @classmethod
@@ -93,6 +93,7 @@ class Torch(Adapter):
                 declared_use(
                     modules[path.rpartition(".")[0]], path.rpartition(".")[2], parameter.shape
                 ),
+                parameter.is_complex(),
             )
             for parameter, (path, *ties) in paths.items()
         }
@@ -104,7 +105,8 @@ class Torch(Adapter):
         return {path for path, parameter in self._named.items() if parameter in held}
 
     def value(self, path: str) -> Any:
-        return readable(self._named[path]).cpu().numpy()
+        own = self._named[path]
+        return (own if own.is_complex() else readable(own)).numpy(force=True)
 
     def with_values(self, values: Mapping[str, Any]) -> nn.Module:
         model = copy_of(self.model)
@@ -156,13 +158,13 @@ class Torch(Adapter):
                 self.model.train()
             with observer:
                 result = self.model(*given.arguments, **given.keywords)
-            f = _take_output(observer, given, result)
-            del result
-            if f.requires_grad:
-                signs = torch.as_tensor(recording.signs(tuple(f.shape), seed)).to(f)
-                # Still observed, so that a checkpointed block runs again without dropout too.
-                with observer:
-                    opened(torch.autograd.backward)(f, signs)
+            f, others = _take_outputs(observer, given, result)
+            heads, paths = recording.heads()
+            outputs = [others[node] for node in heads]
+            del result, others
+            if own := [stand_ins[self._named[path]] for path in paths if path in learning]:
+                _pass_back(observer, outputs, seed, own)
+            _pass_back(observer, [f], seed)
         return recording
 
     def call(
@@ -290,21 +292,39 @@ def _after_module(
             observer.returned(path, inputs, tensor)
 
 
-def _take_output(observer: Observer, given: Batch, result: Any) -> torch.Tensor:
+def _take_outputs(
+    observer: Observer, given: Batch, result: Any
+) -> tuple[torch.Tensor, dict[Any, torch.Tensor]]:
+    """f, and every output by its node."""
     recording, graph = observer.recording, observer.graph
     f, is_logits = recording.find_output(result)
     f = torch.as_tensor(f)
     graph.outputs = [observer.returned("", given.arrays, f) or graph.constant(tuple(f.shape))]
-    others = tensors_in([result, getattr(result, "__dict__", {})])
-    graph.outputs += [node for tensor in others if (node := observer.node_of(tensor))]
+    others = {node: t for t in recording.find_outputs(result) if (node := observer.node_of(t))}
+    graph.outputs += others
     observer.is_recording = False
     recording.output(readable(f), is_logits)
-    return f
+    return f, others
+
+
+def _pass_back(
+    observer: Observer, outputs: list[torch.Tensor], seed: int, up_to: Any = None
+) -> None:
+    if outputs := [output for output in outputs if output.requires_grad]:
+        signs = [
+            torch.as_tensor(observer.recording.signs(tuple(output.shape), seed + i)).to(output)
+            for i, output in enumerate(outputs)
+        ]
+        # Still observed, so that a checkpointed block runs again without dropout too.
+        with observer:
+            opened(torch.autograd.backward)(outputs, signs, inputs=up_to)
 
 
 def _take_gradient(recording: Recording, path: str, keep: bool, parameter: torch.Tensor) -> None:
     """Frees each gradient as it comes, so that they are never all held."""
     if parameter.grad is not None:
         with torch._C.DisableTorchFunction():
-            recording.weight_gradient(path, measurable(parameter.grad), keep)
+            own = parameter.grad
+            value = own.resolve_conj() if own.is_complex() else measurable(own)
+            recording.weight_gradient(path, value, keep)
         parameter.grad = None

@@ -204,17 +204,14 @@ class Observer(TorchFunctionMode):
             if writes and (base := tensor._base) is not None and (whole := self.node_of(base)):
                 written = "view" if base.numel() == tensor.numel() else "other"
                 parts = [node] if written == "view" else [whole, node]
-                self.know(
-                    base,
-                    graph.operation(
-                        written, parts, tuple(base.shape), floating=base.is_floating_point()
-                    ),
-                )
+                floating = base.is_floating_point() or base.is_complex()
+                whole = graph.operation(written, parts, tuple(base.shape), floating=floating)
+                self._observe(whole, base, None)
         return result
 
     def _observe(self, node: Any, tensor: torch.Tensor, axis: Any) -> None:
         self.know(tensor, node)
-        if node.layer:
+        if node.layer or node.is_join:
             self.measure(node, tensor)
         elif node.is_bent and node.kind != "copy":
             self.recording.after_activation(node, measurable(tensor))

@@ -22,7 +22,7 @@ _NAMES = {
     "grouped_mm sparse_mm spmm",
     "recurrent": "lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
     "add": "add sub subtract rsub",
-    "multiply": "mul multiply div divide true_divide truediv",
+    "multiply": "mul multiply div divide true_divide truediv weight_norm",
     "activation": "hardswish log_sigmoid logsigmoid prelu rrelu softsign tanhshrink threshold",
     "power": "pow square reciprocal",
     "exp": "exp",
