@@ -29,11 +29,16 @@ class Along:
 
     @functools.cached_property
     def _first_layers(self) -> list[int]:
-        """The route's first step, or where that joins layers that read the input, those."""
-        joined, fed_by = list(self["fed_by"][0]), self.profile.columns["fed_by"]
+        """The route's first step, or where that joins layers that read the input, those.
+
+        Beside values, queries and keys are left to the check of their softmax.
+        """
+        fed_by, one_hot = (self.profile.columns[name] for name in ("fed_by", "one_hot"))
+        joined = list(self["fed_by"][0])
         is_join = self["kind"][0] == "join" and len(self) > 1
         are_first = is_join and joined and not any(fed_by[at] for at in joined)
-        return joined if are_first else [self.positions[0]]
+        values = [at for at in joined if np.isnan(one_hot[at])]
+        return (values or joined) if are_first else [self.positions[0]]
 
     @property
     def first_variance(self) -> float:
