@@ -184,7 +184,7 @@ def test_what_cannot_be_seen_is_not_ok():
     assert codes(induced.diagnose(traced, X)) == {"unseen"}
     assert all(p.grad is None for p in traced.parameters())
     mostly_other = Custom(
-        lambda m, x: (m.small(x), m.large(x)), small=nn.Linear(20, 2), large=he(mlp())
+        lambda m, x: (m.small(x), m.large(x).argmax(-1)), small=nn.Linear(20, 2), large=he(mlp())
     )
     found = induced.diagnose(mostly_other, X)
     assert codes(found) == {"unseen"} and "Not judged: large.0" in repr(found)

@@ -34,7 +34,8 @@ def find_learning(
     first = awake = run({}, [path for path in zeros if path in learning])
     recordings = [first]
     graph, outline = first.graph, first.outline
-    connected = outline.connected(graph.outputs[:1]) | outline.head_parameters
+    serving_others = outline.connected(graph.outputs[1:])
+    connected = outline.connected(graph.outputs[:1]) | (serving_others & outline.head_parameters)
 
     def is_offset(path: str) -> bool:
         return path in graph.uses and graph.uses[path].role in ("bias", "shift")
@@ -69,7 +70,6 @@ def find_learning(
         }
         freed = run(values | drawn, ())
 
-    serving_others = outline.connected(graph.outputs[1:])
     leading = {node.sources[0] for node in outline.leading if node.kind == "parameter"}
 
     def status(path: str) -> str:

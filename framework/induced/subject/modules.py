@@ -235,6 +235,14 @@ def _notes(
         yield f"Not judged: {listed(paths)}. {reason}."
     if outside := [path for path, row in parameters.items() if not row["judged"]]:
         yield f"Not judged: the {len(outside):,} parameters outside `only`."
+    learning = {path for path, row in parameters.items() if row["learning"] == "now"}
+    if unmeasured := [
+        row["path"]
+        for row in measured.signals.values()
+        if math.isnan(row["log_gradient"]) and row["is_finite"] and row["gradient_is_finite"]
+        if learning.intersection(row["weights"])
+    ]:
+        yield f"Not checked: the gradients at {listed(unmeasured)}, which autograd does not show."
     if not any(inputs_differ(batch)):
         yield ONE_ROW
     if not has_loss:

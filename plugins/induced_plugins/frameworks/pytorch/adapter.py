@@ -18,7 +18,6 @@ from induced_plugins.frameworks.pytorch.gradients import TorchGradients
 from induced_plugins.frameworks.pytorch.observer import (
     Observer,
     measurable,
-    opened,
     readable,
     tensors_in,
 )
@@ -162,6 +161,10 @@ class Torch(Adapter):
             heads, paths = recording.heads()
             outputs = [others[node] for node in heads]
             del result, others
+            if not observer.custom.nodes.isdisjoint(recording.outline.in_heads):
+                # A checkpoint may allow only one backward pass, and only a whole one.
+                _pass_back(observer, [f, *outputs], seed)
+                return recording
             if own := [stand_ins[self._named[path]] for path in paths if path in learning]:
                 _pass_back(observer, outputs, seed, own)
             _pass_back(observer, [f], seed)
@@ -317,7 +320,7 @@ def _pass_back(
         ]
         # Still observed, so that a checkpointed block runs again without dropout too.
         with observer:
-            opened(torch.autograd.backward)(outputs, signs, inputs=up_to)
+            torch.autograd.backward(outputs, signs, inputs=up_to)
 
 
 def _take_gradient(recording: Recording, path: str, keep: bool, parameter: torch.Tensor) -> None:

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from induced import Recording
 from induced_plugins.frameworks.pytorch import operations
+from induced_plugins.frameworks.pytorch.custom_functions import CustomFunctions, is_inside_function
 
 _QUERIES = 32  # of each head, from which fused attention's weights are computed again
 _HEADS = 4
@@ -67,14 +68,22 @@ class Observer(TorchFunctionMode):
         self.recording, self.graph, self.protect = recording, recording.graph, protect
         self.is_recording = True
         self.strays: dict[torch.Tensor, torch.Tensor | None] = {}  # with the gradient they had
+        self.custom = CustomFunctions()
         self._nodes: dict[int, tuple[weakref.ref[torch.Tensor], Any]] = {}
 
     def know(self, tensor: torch.Tensor, node: Any) -> None:
         self._nodes[id(tensor)] = weakref.ref(tensor), node
 
     def node_of(self, tensor: torch.Tensor) -> Any:
-        reference, node = self._nodes.get(id(tensor), (None, None))
-        return node if reference is not None and reference() is tensor else None
+        known = self._nodes.get(id(tensor))
+        if known is None or known[0]() is not tensor:
+            return None
+        node = known[1]
+        if node in self.custom.nodes and self.is_recording:
+            # Only a function's results show whether autograd took it up.
+            node.blocks_gradient |= not (tensor.requires_grad or is_inside_function())
+            self._watch(node.unmoved, tensor)
+        return node
 
     def measure(self, node: Any, tensor: torch.Tensor) -> None:
         """At once, since the next operation may overwrite it."""
@@ -82,7 +91,10 @@ class Observer(TorchFunctionMode):
         if node in self.recording.readings:
             return
         self.recording.signal(node, measurable(tensor))
-        if tensor.requires_grad and not tensor.is_leaf:
+        self._watch(node, tensor)
+
+    def _watch(self, node: Any, tensor: torch.Tensor) -> None:
+        if node in self.recording.readings and tensor.requires_grad and not tensor.is_leaf:
             # The hook of a view is lost when the view is written to.
             base = tensor._base
             is_whole = base is not None and not base.is_leaf and base.numel() == tensor.numel()
@@ -117,7 +129,7 @@ class Observer(TorchFunctionMode):
             return func(*args, **keywords)
         if "dropout" in name and keywords.get("p", args[1] if len(args) > 1 else 0.5) < 1:
             return args[0] if args else keywords["input"]
-        if name == "multi_head_attention_forward":
+        if name == "multi_head_attention_forward" or func is torch.autograd.backward:
             with self:
                 return opened(func)(*args, **keywords)
         if name == "scaled_dot_product_attention":
@@ -131,9 +143,15 @@ class Observer(TorchFunctionMode):
         writes = function.writes or keywords.get("inplace") or keywords.get("max_norm")
         if writes and tensors:
             self.protect(tensors[name == "embedding"])
-        if not self.is_recording or function.is_fresh:
+        if function.is_fresh or not (self.is_recording or self.custom.nodes):
             return func(*args, **keywords)
+        if name == "embedding" or name == "embedding_bag":
+            tensors[:2] = tensors[1::-1]
         operands = [self.node_of(tensor) for tensor in tensors]
+        if not self.is_recording:
+            result = func(*args, **keywords)
+            self._recognise(function, operands, _results(name, tensors, result, writes))
+            return result
         for tensor, node in zip(tensors, operands):
             if (
                 node is None
@@ -145,9 +163,18 @@ class Observer(TorchFunctionMode):
         if not any(operands):
             self.graph.is_routed |= name == "bool"  # a branch at random, such as layer drop
             return func(*args, **keywords)
-        if name == "embedding" or name == "embedding_bag":
-            tensors[:2], operands[:2] = tensors[1::-1], operands[1::-1]
         return self._record(func, function, args, keywords, tensors, operands, bool(writes))
+
+    def _recognise(
+        self, function: operations.Function, operands: list[Any], results: list[torch.Tensor]
+    ) -> None:
+        """A call that a checkpoint makes again on the way back, this time with gradients."""
+        nodes = self.custom.recall((function.name, *operands)) if results else []
+        for tensor, node in zip(results, nodes):
+            self.know(tensor, node)
+            if node not in operands:
+                node.blocks_gradient |= not function.has_slope
+                self._watch(node, tensor)
 
     def _record(
         self,
@@ -160,6 +187,7 @@ class Observer(TorchFunctionMode):
         writes: bool,
     ) -> Any:
         graph, name = self.graph, function.name
+        call, is_custom = (name, *operands), is_inside_function()
         if function.kind == "recurrent" and operands[0] is not None:
             args = self._before_loop(args, operands)
         argument = graph.argument_of(function.kind, [node for node in operands if node])
@@ -168,10 +196,10 @@ class Observer(TorchFunctionMode):
                 argument, measurable(tensors[operands.index(argument)])
             )
         result = func(*args, **keywords)
-        results = tensors[:1] if name == "setitem" else list(tensors_in([result]))
+        results = _results(name, tensors, result, writes)
         if function.kind == "route" or (name in ("max", "min") and len(results) > 1):
             graph.is_routed |= any(node and node.is_signal for node in operands)
-        if not results or (results[0] is tensors[0] and not writes) or results[0].is_nested:
+        if not results:
             return result
         nodes = [
             node or graph.constant(tuple(t.shape), _is_zero(t))
@@ -187,7 +215,8 @@ class Observer(TorchFunctionMode):
         uses, neuron_axes = {}, {}  # type: ignore[var-annotated]
         if any(node.sources for node in nodes) and name != "scaled_dot_product_attention":
             uses, neuron_axes = operations.uses_of(name, kind, args, keywords, tensors, results[0])
-        had_gradient = any(tensor.requires_grad for tensor in tensors)
+        had_gradient = not is_custom and any(tensor.requires_grad for tensor in tensors)
+        made = []
         for tensor in results:
             is_view = nodes[0].axes is not None and kind in ("view", "select")
             node = graph.operation(
@@ -200,6 +229,11 @@ class Observer(TorchFunctionMode):
                 neuron_axes=neuron_axes,
                 axes=operations.kept_axes(tensors[0], tensor) if is_view else None,
             )
+            if is_custom and not function.has_slope and function.kind != "copy":
+                node.blocks_gradient = (
+                    not tensor.is_floating_point()
+                )  # it may pass straight through
+            made.append(node)
             self._observe(node, tensor, keywords.get("dim", args[1] if len(args) > 1 else -1))
             if writes and (base := tensor._base) is not None and (whole := self.node_of(base)):
                 written = "view" if base.numel() == tensor.numel() else "other"
@@ -207,6 +241,8 @@ class Observer(TorchFunctionMode):
                 floating = base.is_floating_point() or base.is_complex()
                 whole = graph.operation(written, parts, tuple(base.shape), floating=floating)
                 self._observe(whole, base, None)
+        if is_custom:
+            self.custom.note(call, made)
         return result
 
     def _observe(self, node: Any, tensor: torch.Tensor, axis: Any) -> None:
@@ -262,6 +298,15 @@ class Observer(TorchFunctionMode):
             )
         self.recording.softmax(node, scores.softmax(-1))
         return node
+
+
+def _results(
+    name: str, tensors: list[torch.Tensor], result: Any, writes: Any
+) -> list[torch.Tensor]:
+    """The tensors that a call made or wrote to."""
+    found = tensors[:1] if name == "setitem" else list(tensors_in([result]))
+    is_same = bool(found and tensors) and found[0] is tensors[0] and not writes
+    return [] if is_same or (found and found[0].is_nested) else found
 
 
 def _is_zero(tensor: torch.Tensor) -> bool:
