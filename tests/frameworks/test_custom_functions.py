@@ -130,3 +130,22 @@ def test_gradients_that_a_function_keeps_to_itself_are_named():
         head=nn.Linear(16, 3),
     )
     assert "Not checked: the gradients at fused," in repr(induced.diagnose(model, X))
+
+
+@pytest.mark.parametrize("first_learns", [True, False])
+@pytest.mark.parametrize("way", [*WAYS, "not reentrant"])
+def test_a_checkpoint_changes_no_ntk(way, first_learns):
+    torch.manual_seed(0)
+    parts = {
+        "first": nn.Linear(16, 8).requires_grad_(first_learns),
+        "body": nn.Sequential(nn.Linear(8, 8), nn.Tanh()),
+        "head": nn.Linear(8, 2),
+    }
+
+    def ntk(run):
+        model = Custom(lambda m, x: m.head(run(m.body, m.first(x).requires_grad_())), **parts)
+        return induced.empirical_ntk(model, X[:4, 0])
+
+    found = ntk(WAYS.get(way, lambda module, x: checkpoint(module, x, use_reentrant=False)))
+    np.testing.assert_allclose(found, ntk(lambda module, x: module(x)), rtol=1e-4, atol=1e-6)
+    assert all(p.grad is None for part in parts.values() for p in part.parameters())

@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 Call = tuple[Any, ...]  # an operation's name, and the nodes of its operands
 
@@ -15,6 +16,14 @@ Call = tuple[Any, ...]  # an operation's name, and the nodes of its operands
 def is_inside_function() -> bool:
     """`no_grad` leaves forward-mode autograd on, and a function's forward does not."""
     return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+class FunctionWatch(TorchFunctionMode):
+    has_met_one = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.has_met_one |= is_inside_function()
+        return func(*args, **(kwargs or {}))
 
 
 class CustomFunctions:

@@ -1,6 +1,7 @@
 """A module's gradients row by row."""
 
 import contextlib
+import functools
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -12,6 +13,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from induced import Batch, GradientBlock, Recording, RowGradients
+from induced_plugins.frameworks.pytorch.custom_functions import FunctionWatch
 from induced_plugins.frameworks.pytorch.observer import readable
 
 # Lends the model these values, and yields its trainable parameters by path.
@@ -38,13 +40,14 @@ class TorchGradients(RowGradients):
         self._model, self._batch, self._lend = model, batch, lend
         self._gauges: dict[str, torch.Tensor] = {}  # zeros, for the products of factored weights
         self._vectorises = not any(isinstance(m, torch.jit.ScriptModule) for m in model.modules())
-        with self._running({}) as parameters:
+        with self._running({}) as parameters, FunctionWatch() as watch:
             self._sizes = {path: parameter.numel() for path, parameter in parameters.items()}
             self._factored_sizes = dict(self._sizes)
             try:
                 f, rows = self._rehearse(parameters), 1
-            except (RuntimeError, ValueError):  # as batch norm refuses a single row
-                f, rows = self._f(batch), batch.rows
+            except (RuntimeError, ValueError):  # as from batch norm on one row, or a checkpoint
+                f, rows, self._vectorises = self._f(batch), batch.rows, False
+        self._has_functions = watch.has_met_one
         self.output_shape = tuple(f.shape[1:]) if f.shape[:1] == (rows,) else None
 
     def entries(self, alone: bool) -> int:
@@ -146,11 +149,16 @@ class TorchGradients(RowGradients):
             path: np.zeros((len(rows), len(outputs), *p.shape), _numpy(p).dtype)
             for path, p in parameters.items()
         }
-        whole = None if alone else self._f(self._batch)
+
+        @functools.lru_cache(maxsize=0 if self._has_functions else 1)
+        def run(row: int | None) -> torch.Tensor:
+            return self._f(self._batch if row is None else self._batch.take([row]))
+
+        gradients = _accumulated if self._has_functions else _gradients
         for i, row in enumerate(rows):
-            f = self._f(self._batch.take([row])) if whole is None else whole[row]
             for j, output in enumerate(outputs):
-                for path, gradient in _gradients(f.flatten()[output], parameters).items():
+                f = run(row) if alone else run(None)[row]
+                for path, gradient in gradients(f.flatten()[output], parameters).items():
                     if gradient is not None:
                         found[path][i, j] = _numpy(gradient.to_dense())
         return [GradientBlock(*item) for item in found.items()]
@@ -161,6 +169,15 @@ def _gradients(f: torch.Tensor, parameters: dict[str, nn.Parameter]) -> dict[str
         return dict.fromkeys(parameters)
     found = torch.autograd.grad(f, [*parameters.values()], retain_graph=True, allow_unused=True)
     return dict(zip(parameters, found))
+
+
+def _accumulated(f: torch.Tensor, parameters: dict[str, nn.Parameter]) -> dict[str, Any]:
+    """`autograd.grad` would miss what a reentrant checkpoint holds. This uses up the graph."""
+    for parameter in parameters.values():
+        parameter.grad = None
+    if f.requires_grad:
+        torch.autograd.backward(f)
+    return {path: parameter.grad for path, parameter in parameters.items()}
 
 
 def _numpy(tensor: torch.Tensor) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from induced import Recording
+from induced import InducedError, Recording
 from induced_plugins.frameworks.pytorch import operations
 from induced_plugins.frameworks.pytorch.custom_functions import CustomFunctions, is_inside_function
 
@@ -21,6 +21,10 @@ _QUERIES = 32  # of each head, from which fused attention's weights are computed
 _HEADS = 4
 _QUESTIONS = frozenset(
     ["shape", "size", "dim", "ndim", "dtype", "device", "numel", "is_nested", "is_cuda"]
+)
+_TRANSFORMED = (
+    "The model calls its layers under torch.vmap or another transform of torch.func, where they "
+    "cannot be measured. Pass the module that is called in there."
 )
 _SMALL = 2**15  # entries; on fewer, NumPy's calls are the quicker
 
@@ -163,6 +167,9 @@ class Observer(TorchFunctionMode):
         if not any(operands):
             self.graph.is_routed |= name == "bool"  # a branch at random, such as layer drop
             return func(*args, **keywords)
+        is_transformed = torch._C._are_functorch_transforms_active()
+        if is_transformed and any(node and node.sources for node in operands):
+            raise InducedError(_TRANSFORMED)
         return self._record(func, function, args, keywords, tensors, operands, bool(writes))
 
     def _recognise(
