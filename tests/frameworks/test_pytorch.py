@@ -351,9 +351,3 @@ def test_complex_parameters_are_judged_and_mended():
     tuned = induced.tune(model, X)
     assert induced.diagnose(tuned, X).ok
     torch.testing.assert_close(tuned.modes.angle(), modes.angle())
-
-
-def test_layers_under_a_transform_are_refused_by_name():
-    model = Custom(lambda m, x: torch.vmap(m.inner)(x), inner=he(mlp()))
-    with pytest.raises(InducedError, match="another transform"):
-        induced.diagnose(model, X)

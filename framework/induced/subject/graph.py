@@ -73,6 +73,7 @@ class Node:
     weights: tuple[str, ...] = ()  # the parameters of that layer
     superseded: bool = False  # by the node that adds the layer's bias
     is_join: bool = False  # signals meet here in no layer: a product, a concatenation, attention
+    is_unopened: bool = False  # made by code that could not be followed
     neuron_axis: int | None = None
     input_axis: int | None = None  # the one over the batch, where an adapter follows it
     key_axis: int = -1  # of a softmax

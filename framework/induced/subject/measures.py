@@ -75,12 +75,26 @@ def sample_entries(array: Any) -> Array:
     return to_numpy(flat[_places(len(flat), _SAMPLE)])
 
 
-def sample_neurons(signal: Any, axis: int) -> Array:
+def sample_neurons(signal: Any, axis: int, count: int = _POSITIONS) -> Array:
     """(position, neuron), at the same few positions of every array of this shape."""
     moved = signal.swapaxes(axis, -1)[None]
     positions = tuple(moved.shape[:-1])
-    places = np.unravel_index(_places(math.prod(positions), _POSITIONS), positions)
+    places = np.unravel_index(_places(math.prod(positions), count), positions)
     return to_numpy(moved[places]).astype(float)
+
+
+def is_normalised(signal: Any) -> bool:
+    """Along some axis, the sum of squares varies far less than its terms would have it vary.
+
+    Independent Gaussian terms would do that about once in a million, even at only 8 positions.
+    """
+    for axis in range(len(signal.shape)) if math.prod(signal.shape) else ():
+        with np.errstate(all="ignore"):
+            squares = sample_neurons(signal, axis, 4 * _POSITIONS) ** 2
+            is_tied = squares.sum(axis=1).var() < 0.01 * squares.var(axis=0).sum()
+        if is_tied and len(squares) >= _POSITIONS:
+            return True
+    return False
 
 
 def copies_among(neurons: Array) -> Array:

@@ -192,8 +192,14 @@ def _parameter_over_draws(rows: Sequence[Row]) -> Row:
         }
 
 
+def _is_hidden(path: str, row: Row, measured: Measured) -> bool:
+    """Inside code that could not be followed, or before it."""
+    is_stranded = path in measured.stranded and row["learning"] in ("now", "after a step", "frozen")
+    return is_stranded or path in measured.graph.hidden
+
+
 def _is_unseen(path: str, row: Row, measured: Measured) -> bool:
-    is_opened = path in measured.graph.used and path not in measured.graph.hidden
+    is_opened = path in measured.graph.used and not _is_hidden(path, row, measured)
     return not is_opened or row["learning"] in ("not reached", "other output")
 
 
@@ -227,8 +233,8 @@ def _notes(
                 "other output": "Only another output than f gives them a gradient",
                 "not reached": "This batch gives them no gradient",
                 "frozen": "They are frozen, and this batch does not reach them",
-                "now": "They lie inside code that could not be followed",
-            }.get("now" if path in measured.graph.hidden else row["learning"])
+                "now": "The way from x through them to f could not be followed",
+            }.get("now" if _is_hidden(path, row, measured) else row["learning"])
             if reason:
                 groups.setdefault(reason, []).append(owner(path) or path)
     for reason, paths in groups.items():
@@ -243,6 +249,8 @@ def _notes(
         if learning.intersection(row["weights"])
     ]:
         yield f"Not checked: the gradients at {listed(unmeasured)}, which autograd does not show."
+    if before := [row["path"] for row in measured.signals.values() if row.get("feeds_unopened")]:
+        yield f"Not checked: the code after {listed(before)}, whose operations could not be seen."
     if not any(inputs_differ(batch)):
         yield ONE_ROW
     if not has_loss:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,6 +78,17 @@ class Recording:
         if reading.copy_labels is not None and node.neuron_axis is not None:
             pushes = measures.sample_neurons(value.reshape(*node.shape[:-1], -1), node.neuron_axis)
             reading.copies = measures.lasting_copies(reading.copy_labels, pushes)
+
+    def unopened(self, operands: Sequence[Node], value: Any) -> Node:
+        """The node of a floating result of code whose operations could not be seen."""
+        shape = tuple(value.shape)
+        keeps_size = any(node.carries and node.size == math.prod(shape) for node in operands)
+        kind = "norm" if keeps_size and measures.is_normalised(value) else "other"
+        node = self.graph.operation(kind, operands, shape)
+        if node.is_signal:
+            node.carries = node.is_unopened = True
+            self.graph.hidden.update(path for operand in operands for path in operand.sources)
+        return node
 
     def before_activation(self, node: Node, value: Any) -> None:
         """A node that `Graph.argument_of` names, before anything overwrites it."""

@@ -96,6 +96,26 @@ class Outline:
         return {node.sources[0] for node in found if node.kind == "parameter"}
 
     @functools.cached_property
+    def stranded(self) -> set[str]:
+        """The parameters in use that lie on no known way from the batch to an output."""
+        outputs = self.graph.outputs
+        found = ancestors(outputs if outputs[0].is_signal else (), lambda node: True)
+        leading = {node.sources[0] for node in found if node.kind == "parameter"}
+        return (self.graph.used.keys() - leading) | self._off_the_signal()
+
+    def _off_the_signal(self) -> set[str]:
+        """Layers on an array that has the batch's rows, and is not known to come from it."""
+        nodes = self.graph.nodes
+        rows = {node.shape[0] for node in nodes if node.kind == "input" and node.shape} - {1}
+        lost: set[Node] = set()
+        for node in (node for node in nodes if not node.is_signal):
+            has_rows = node.kind == "constant" and len(node.shape) > 1 and node.shape[0] in rows
+            if has_rows or not lost.isdisjoint(node.parents):
+                lost.add(node)
+        in_layers = {path for node in nodes if node.layer in WEIGHTED for path in node.weights}
+        return {p for node in lost if node.kind == "contract" for p in node.sources} - in_layers
+
+    @functools.cached_property
     def feeding_norms(self) -> set[Node]:
         """The nodes that reach a normalisation with no weights between."""
         parents = [p for node in self.leading if node.kind == "norm" for p in node.parents]

@@ -32,6 +32,10 @@ class SignalTable:
         self._add_rows()
         self._note_activations()
         self._note_attention()
+        for node in self.outline.leading:
+            if node.is_unopened and (before := self.outline.upstream[node]):
+                for row in self._nearest(before[-1]):
+                    row["feeds_unopened"] = row["is_judged"]
         self.routes = [route for chain in self.outline.routes if (route := self._route(chain))]
         self._note_losses(inputs_differ)
         self.routes = [self._judged_part(route) for route in self.routes] or [()]

@@ -51,6 +51,7 @@ class Measured:
     parameters: dict[str, Row]
     loss: Loss | None
     graph: Graph
+    stranded: set[str]
 
 
 def measure(
@@ -108,7 +109,7 @@ def measure(
         tokens=[to_numpy(a) for a in _tokens(batch)] if has_table else [],
         padding=first.padding,
     )
-    return Measured(signals, table.routes, rows, loss, first.graph)
+    return Measured(signals, table.routes, rows, loss, first.graph, first.outline.stranded)
 
 
 def _is_constant_for_good(f: Array, parameters: Iterable[Row]) -> bool:

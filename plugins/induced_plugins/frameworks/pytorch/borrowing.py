@@ -44,7 +44,9 @@ def borrowed(
     backups: dict[nn.Parameter, torch.Tensor] = {}
 
     def protect(tensor: torch.Tensor) -> None:
-        parameter = None if tensor.is_sparse else shared.get(tensor.untyped_storage().data_ptr())
+        if tensor.is_sparse or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            return  # it has no memory to ask about
+        parameter = shared.get(tensor.untyped_storage().data_ptr())
         if parameter is not None and parameter not in backups:
             backups[parameter] = parameter.detach().clone()
 

@@ -13,18 +13,15 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from induced import InducedError, Recording
+from induced import Recording
 from induced_plugins.frameworks.pytorch import operations
 from induced_plugins.frameworks.pytorch.custom_functions import CustomFunctions, is_inside_function
+from induced_plugins.frameworks.pytorch.trail import Trail
 
 _QUERIES = 32  # of each head, from which fused attention's weights are computed again
 _HEADS = 4
 _QUESTIONS = frozenset(
     ["shape", "size", "dim", "ndim", "dtype", "device", "numel", "is_nested", "is_cuda"]
-)
-_TRANSFORMED = (
-    "The model calls its layers under torch.vmap or another transform of torch.func, where they "
-    "cannot be measured. Pass the module that is called in there."
 )
 _SMALL = 2**15  # entries; on fewer, NumPy's calls are the quicker
 
@@ -74,19 +71,40 @@ class Observer(TorchFunctionMode):
         self.strays: dict[torch.Tensor, torch.Tensor | None] = {}  # with the gradient they had
         self.custom = CustomFunctions()
         self._nodes: dict[int, tuple[weakref.ref[torch.Tensor], Any]] = {}
+        self._trail = Trail()
 
     def know(self, tensor: torch.Tensor, node: Any) -> None:
         self._nodes[id(tensor)] = weakref.ref(tensor), node
+        self._trail.mark(tensor, node)
 
-    def node_of(self, tensor: torch.Tensor) -> Any:
+    def node_of(self, tensor: torch.Tensor, inputs: Any = ()) -> Any:
+        """`inputs` are those of the module that returned it."""
         known = self._nodes.get(id(tensor))
-        if known is None or known[0]() is not tensor:
-            return None
-        node = known[1]
-        if node in self.custom.nodes and self.is_recording:
+        node = known[1] if known and known[0]() is tensor else None
+        if not self.is_recording:
+            return node
+        is_custom = node in self.custom.nodes
+        if is_custom:
             # Only a function's results show whether autograd took it up.
             node.blocks_gradient |= not (tensor.requires_grad or is_inside_function())
             self._watch(node.unmoved, tensor)
+            self._trail.mark(tensor, node)
+        if node is None or (is_custom and not node.is_signal):
+            return self._bridge(tensor, inputs, node)
+        return node
+
+    def _bridge(self, tensor: torch.Tensor, inputs: Any, known: Any) -> Any:
+        """One node for all the unseen calls that made this tensor."""
+        if not tensor.requires_grad or tensor.is_leaf or tensor.is_nested:
+            return known
+        origins = self._trail.origins(tensor, self.node_of)
+        if not any(node.is_signal for node in origins):
+            # Autograd keeps no trail from what needs no gradient.
+            origins += [n for t in tensors_in(inputs) if (n := self.node_of(t)) and n.is_signal]
+        if not any(node.is_signal or not known for node in origins):
+            return known
+        node = self.recording.unopened(origins, measurable(tensor))
+        self._observe(node, tensor, None)
         return node
 
     def measure(self, node: Any, tensor: torch.Tensor) -> None:
@@ -108,19 +126,10 @@ class Observer(TorchFunctionMode):
 
     def returned(self, path: str, inputs: Any, result: Any) -> Any:
         """A module's result. Returns its node."""
-        if not self.is_recording or result.is_nested:
+        if not self.is_recording or result.is_nested or _is_transformed():
             return None
-        node = self.node_of(result)
-        if node is None:
-            # Made where no function is seen, as in TorchScript.
-            known = [n for tensor in tensors_in(inputs) if (n := self.node_of(tensor))]
-            if result.grad_fn is None or not any(each.is_signal for each in known):
-                return None
-            node = self.graph.operation(
-                "other", known, tuple(result.shape), floating=result.is_floating_point()
-            )
-            self.know(result, node)
-        if (node.carries or node.sources) and result.is_floating_point():
+        node = self.node_of(result, inputs)
+        if node and (node.carries or node.sources) and result.is_floating_point():
             if path:
                 self.graph.name(path, node)
             self.measure(node, result)
@@ -147,7 +156,7 @@ class Observer(TorchFunctionMode):
         writes = function.writes or keywords.get("inplace") or keywords.get("max_norm")
         if writes and tensors:
             self.protect(tensors[name == "embedding"])
-        if function.is_fresh or not (self.is_recording or self.custom.nodes):
+        if function.is_fresh or _is_transformed() or not (self.is_recording or self.custom.nodes):
             return func(*args, **keywords)
         if name == "embedding" or name == "embedding_bag":
             tensors[:2] = tensors[1::-1]
@@ -167,9 +176,6 @@ class Observer(TorchFunctionMode):
         if not any(operands):
             self.graph.is_routed |= name == "bool"  # a branch at random, such as layer drop
             return func(*args, **keywords)
-        is_transformed = torch._C._are_functorch_transforms_active()
-        if is_transformed and any(node and node.sources for node in operands):
-            raise InducedError(_TRANSFORMED)
         return self._record(func, function, args, keywords, tensors, operands, bool(writes))
 
     def _recognise(
@@ -314,6 +320,11 @@ def _results(
     found = tensors[:1] if name == "setitem" else list(tensors_in([result]))
     is_same = bool(found and tensors) and found[0] is tensors[0] and not writes
     return [] if is_same or (found and found[0].is_nested) else found
+
+
+def _is_transformed() -> bool:
+    """Under `vmap` and its like, tensors have no values that could be read."""
+    return torch._C._are_functorch_transforms_active()
 
 
 def _is_zero(tensor: torch.Tensor) -> bool:
