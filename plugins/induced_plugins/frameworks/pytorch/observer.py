@@ -80,7 +80,7 @@ class Observer(TorchFunctionMode):
     def node_of(self, tensor: torch.Tensor, inputs: Any = ()) -> Any:
         """`inputs` are those of the module that returned it."""
         known = self._nodes.get(id(tensor))
-        node = known[1] if known and known[0]() is tensor else None
+        node: Any = known[1] if known and known[0]() is tensor else None
         if not self.is_recording:
             return node
         is_custom = node in self.custom.nodes
