@@ -12,6 +12,7 @@ import numpy as np
 
 from induced.core.arrays import Array
 from induced.subject.recording import Recording
+from induced.subject.routes import parameters_among
 
 Run = Callable[[Mapping[str, Array], Collection[str]], Recording]  # (values, gradients to keep)
 
@@ -70,7 +71,7 @@ def find_learning(
         }
         freed = run(values | drawn, ())
 
-    leading = {node.sources[0] for node in outline.leading if node.kind == "parameter"}
+    leading = parameters_among(outline.leading)
 
     def status(path: str) -> str:
         if moves(first, path) or moves(awake, path):

@@ -194,8 +194,8 @@ def _parameter_over_draws(rows: Sequence[Row]) -> Row:
 
 def _is_hidden(path: str, row: Row, measured: Measured) -> bool:
     """Inside code that could not be followed, or before it."""
-    is_stranded = path in measured.stranded and row["learning"] in ("now", "after a step", "frozen")
-    return is_stranded or path in measured.graph.hidden
+    is_unexplained = row["learning"] in ("now", "after a step", "frozen")
+    return (is_unexplained and path in measured.outline.stranded) or path in measured.graph.hidden
 
 
 def _is_unseen(path: str, row: Row, measured: Measured) -> bool:

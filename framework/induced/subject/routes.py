@@ -36,6 +36,10 @@ def ancestors(nodes: Iterable[Node], passes: Callable[[Node], bool]) -> set[Node
     return found
 
 
+def parameters_among(nodes: Iterable[Node]) -> set[str]:
+    return {node.sources[0] for node in nodes if node.kind == "parameter"}
+
+
 @dataclass(eq=False)
 class Outline:
     """What follows from a graph's shape alone."""
@@ -50,8 +54,7 @@ class Outline:
     @functools.cached_property
     def head_parameters(self) -> set[str]:
         """Those that learn from another output, and have no part in f."""
-        in_f = {node.sources[0] for node in self.leading_to_f if node.kind == "parameter"}
-        others = self.graph.used.keys() - in_f
+        others = self.graph.used.keys() - parameters_among(self.leading_to_f)
         return self.connected(self.graph.outputs[1:]) & others if others else set()
 
     @functools.cached_property
@@ -92,16 +95,14 @@ class Outline:
 
     def connected(self, outputs: list[Node]) -> set[str]:
         """The parameters that a gradient can reach from these outputs."""
-        found = ancestors(outputs, lambda node: not node.blocks_gradient)
-        return {node.sources[0] for node in found if node.kind == "parameter"}
+        return parameters_among(ancestors(outputs, lambda node: not node.blocks_gradient))
 
     @functools.cached_property
     def stranded(self) -> set[str]:
         """The parameters in use that lie on no known way from the batch to an output."""
         outputs = self.graph.outputs
         found = ancestors(outputs if outputs[0].is_signal else (), lambda node: True)
-        leading = {node.sources[0] for node in found if node.kind == "parameter"}
-        return (self.graph.used.keys() - leading) | self._off_the_signal()
+        return (self.graph.used.keys() - parameters_among(found)) | self._off_the_signal()
 
     def _off_the_signal(self) -> set[str]:
         """Layers on an array that has the batch's rows, and is not known to come from it."""

@@ -32,10 +32,7 @@ class SignalTable:
         self._add_rows()
         self._note_activations()
         self._note_attention()
-        for node in self.outline.leading:
-            if node.is_unopened and (before := self.outline.upstream[node]):
-                for row in self._nearest(before[-1]):
-                    row["feeds_unopened"] = row["is_judged"]
+        self._note_unopened()
         self.routes = [route for chain in self.outline.routes if (route := self._route(chain))]
         self._note_losses(inputs_differ)
         self.routes = [self._judged_part(route) for route in self.routes] or [()]
@@ -168,6 +165,12 @@ class SignalTable:
             for row in rows:
                 row["one_hot"] = self.recording.attention.get(softmax, math.nan)
                 row["attention"] = path or rows[0]["path"]
+
+    def _note_unopened(self) -> None:
+        for node in self.outline.leading:
+            if node.is_unopened and (before := self.outline.upstream[node]):
+                for row in self._nearest(before[-1]):
+                    row["feeds_unopened"] = row["is_judged"]
 
     def _route(self, chain: list[Node]) -> tuple[int, ...]:
         """The chain's layers up to its readout, each marked with what lies on the step to it."""

@@ -20,6 +20,7 @@ from induced.subject.loss import first_loss
 from induced.subject.paths import is_inside
 from induced.subject.profile import Loss
 from induced.subject.remedy import Remedy
+from induced.subject.routes import Outline
 from induced.subject.signals import Row, SignalTable
 
 
@@ -50,8 +51,11 @@ class Measured:
     routes: list[tuple[int, ...]]
     parameters: dict[str, Row]
     loss: Loss | None
-    graph: Graph
-    stranded: set[str]
+    outline: Outline
+
+    @property
+    def graph(self) -> Graph:
+        return self.outline.graph
 
 
 def measure(
@@ -109,7 +113,7 @@ def measure(
         tokens=[to_numpy(a) for a in _tokens(batch)] if has_table else [],
         padding=first.padding,
     )
-    return Measured(signals, table.routes, rows, loss, first.graph, first.outline.stranded)
+    return Measured(signals, table.routes, rows, loss, first.outline)
 
 
 def _is_constant_for_good(f: Array, parameters: Iterable[Row]) -> bool:

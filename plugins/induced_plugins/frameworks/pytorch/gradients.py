@@ -150,6 +150,7 @@ class TorchGradients(RowGradients):
             for path, p in parameters.items()
         }
 
+        # A pass serves the next gradient too, unless taking one uses up its graph.
         @functools.lru_cache(maxsize=0 if self._has_functions else 1)
         def run(row: int | None) -> torch.Tensor:
             return self._f(self._batch if row is None else self._batch.take([row]))

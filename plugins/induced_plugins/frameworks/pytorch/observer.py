@@ -95,13 +95,13 @@ class Observer(TorchFunctionMode):
 
     def _bridge(self, tensor: torch.Tensor, inputs: Any, known: Any) -> Any:
         """One node for all the unseen calls that made this tensor."""
-        if not tensor.requires_grad or tensor.is_leaf or tensor.is_nested:
+        if tensor.is_leaf or tensor.is_nested:
             return known
         origins = self._trail.origins(tensor, self.node_of)
         if not any(node.is_signal for node in origins):
             # Autograd keeps no trail from what needs no gradient.
             origins += [n for t in tensors_in(inputs) if (n := self.node_of(t)) and n.is_signal]
-        if not any(node.is_signal or not known for node in origins):
+        if not origins or (known and not any(node.is_signal for node in origins)):
             return known
         node = self.recording.unopened(origins, measurable(tensor))
         self._observe(node, tensor, None)

@@ -11,7 +11,7 @@ import torch
 
 class Trail:
     def __init__(self) -> None:
-        self._key = object()
+        self._key = object()  # a tensor that the model caches may bear the marks of another pass
 
     def mark(self, tensor: torch.Tensor, node: Any) -> None:
         """On autograd's own record of the call, which outlives the tensor."""
@@ -19,9 +19,9 @@ class Trail:
             step.metadata[self._key, tensor.output_nr] = node  # type: ignore[index]
 
     def origins(self, tensor: torch.Tensor, node_of_leaf: Callable[[Any], Any]) -> list[Any]:
-        """The nearest nodes behind it, in the order in which they were made."""
+        """The nearest nodes behind a tensor that is no leaf, the oldest first."""
         step: Any = tensor.grad_fn
-        waiting, seen, found = list(step.next_functions) if step else [], set(), set()
+        waiting, seen, found = list(step.next_functions), set(), set()
         while waiting:
             step, output = edge = waiting.pop()
             if step is None or edge in seen:
