@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,31 @@ from helpers import ROOT
 from induced import InducedError
 
 both_formats = pytest.mark.parametrize("name", ["run.nc", "run.zarr"])
+
+FULL_DISK = """
+import gc, os, resource, time, numpy as np, xarray as xr, induced
+small = induced.load("run.nc")
+large = small.copy()
+large["more"] = xr.Dataset({"v": (("a", "b"), np.random.default_rng(0).normal(size=(2000, 1000)))})
+before, no_limit = sorted(os.listdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
+for size in (0, 3000, 100_000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, no_limit[1]))
+    for name in ("run.nc", "run.zarr", "new.nc", "new.zarr"):
+        try:
+            induced.save(large, name)
+        except induced.InducedError as error:
+            assert str(error).endswith(f"{name}: File too large."), error
+        else:
+            raise AssertionError(name)
+        gc.collect()
+time.sleep(0.5)  # for any write that is still on its way
+assert sorted(os.listdir()) == before, os.listdir()
+resource.setrlimit(resource.RLIMIT_FSIZE, no_limit)
+for name in ("run.nc", "run.zarr"):
+    xr.testing.assert_identical(induced.load(name), small)
+    induced.save(large, name)
+    xr.testing.assert_identical(induced.load(name), large)
+"""
 
 
 def small_run(x, **options):
@@ -48,6 +75,13 @@ def test_a_failed_save_leaves_the_earlier_run(tmp_path, x, name):
         induced.save(broken, tmp_path / name)
     assert sorted(tmp_path.iterdir()) == before
     xr.testing.assert_identical(induced.load(tmp_path / name), run)
+
+
+def test_a_full_disk_spares_the_process_the_run_and_the_earlier_file(tmp_path, x):
+    for name in ("run.nc", "run.zarr"):
+        induced.save(small_run(x), tmp_path / name)
+    done = subprocess.run([sys.executable, "-c", FULL_DISK], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr.decode()) == (0, "")
 
 
 @both_formats

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import xarray as xr
 
 from induced.core.errors import InducedError
 from induced.files import zarr_run
+from induced.files.netcdf import write_netcdf
 from induced.files.output import output_path, replacing
 from induced.files.recipe import RECIPE, read_recipe, require_run
 from induced.files.zarr_folder import other_files, reading
@@ -22,14 +24,15 @@ def save(run: xr.DataTree, path: str | Path) -> None:
     target = output_path(path, SUFFIXES)
     if target.suffix == ".nc":
         with replacing(target) as new:
-            _plain(run).to_netcdf(new, engine="h5netcdf")
+            write_netcdf(_plain(run), new)
         return
     is_taken = target.exists() and not (target.is_dir() and not any(target.iterdir()))
     if is_taken:
         zarr_run.read_attrs(target)  # never delete a folder that is not a run
         run.load()  # it may be reading from the very folder that is about to go
-    with zarr_run.only_writer(target), replacing(target) as new:
+    with ExitStack() as held, replacing(target) as new:
         zarr_run.write(_plain(run), new)
+        held.enter_context(zarr_run.only_writer(target))  # late, so a failure leaves no lock file
         if is_taken:
             _copy_other_files(target, new)
 

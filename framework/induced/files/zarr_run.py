@@ -53,6 +53,8 @@ def only_writer(path: Path) -> Iterator[None]:
 
 def write(run: xr.DataTree, path: Path, **options: Any) -> None:
     """With a list of its arrays, so that the loss of one is noticed."""
+    from induced.files.zarr_writer import StoppableStore  # zarr is slow to import
+
     names = [
         f"{node.path}/{name}"
         for node in run.subtree
@@ -60,7 +62,11 @@ def write(run: xr.DataTree, path: Path, **options: Any) -> None:
     ]
     listed = run.copy()
     listed.attrs = {**run.attrs, CONTENTS: json.dumps([name.lstrip("/") for name in names])}
-    listed.to_zarr(path, **options, **_WRITE_OPTIONS)
+    store = StoppableStore(path)
+    try:
+        listed.to_zarr(store, **options, **_WRITE_OPTIONS)
+    finally:
+        store.stop()
 
 
 def read_attrs(path: Path) -> dict[str, Any]:
