@@ -1,9 +1,13 @@
 import os
 import signal
+import socket
+import ssl
 import subprocess
 import sys
 import threading
 import time
+from http.client import HTTPConnection
+from pathlib import Path
 
 import dask
 import distributed
@@ -15,6 +19,7 @@ import induced
 from helpers import draws_of
 from induced import InducedError
 from induced.registry.loading import load_file
+from induced.sampling.cluster import connect
 from induced.sampling.store import _Writer
 
 FILE_PLUGIN = """
@@ -86,6 +91,33 @@ def test_a_cluster_gives_the_local_draws(client, x, tmp_path, example_plugin):
     remote = draws_of(net, x, 20_000, client=client, store=tmp_path / "run.zarr")
     killer.join()
     np.testing.assert_array_equal(remote, draws_of(net, x, 20_000))
+
+
+def test_a_local_cluster_admits_no_one_else_and_shares_the_gpu(monkeypatch):
+    def answer_without_a_key(address):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        assert address.startswith("tls://127.0.0.1:")
+        plain = socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])), 10)
+        try:
+            with context.wrap_socket(plain) as stream:
+                return stream.recv(1)  # Dask greets whoever it admits
+        except (ssl.SSLError, ConnectionError):
+            return b""
+
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
+    with connect(1, None) as own:
+        info = own.scheduler_info()
+        ((address, worker),) = info["workers"].items()
+        assert not any(map(answer_without_a_key, [info["address"], address, worker["nanny"]]))
+        for server in (info, worker):
+            web = HTTPConnection("127.0.0.1", server["services"]["dashboard"], timeout=10)
+            web.request("GET", "/health")
+            assert web.getresponse().status == 404
+        scratch = Path(worker["local_directory"]).parents[1]
+        assert scratch.stat().st_mode & 0o077 == 0
+        assert own.run(os.getenv, "XLA_PYTHON_CLIENT_PREALLOCATE") == {address: "false"}
+    assert not scratch.exists()
 
 
 def test_without_dask_the_error_gives_the_command(x, monkeypatch):

@@ -10,15 +10,16 @@ from induced.core import limits
 from induced.core.checks import whole_number
 from induced.files.recipe import read_recipe
 from induced.files.runs import SUFFIXES, save
-from induced.sampling.cluster import connect
+from induced.sampling.cluster import connect, share_the_gpu
 from induced.sampling.sample import sample
 
 
 def run(arguments: Namespace) -> Outcome:
-    net, out = make_network(arguments), checked_output(arguments, SUFFIXES)
     workers = arguments.workers
     if workers is not None:
         workers = whole_number("workers", workers, most=limits.WORKERS)
+        share_the_gpu()  # before this process first uses JAX
+    net, out = make_network(arguments), checked_output(arguments, SUFFIXES)
     data, lines = load_data(arguments), []
     y = data.y
     if y is not None and y.dtype.kind not in "biuf":

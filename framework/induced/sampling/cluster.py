@@ -1,7 +1,9 @@
 """Drawing on the workers of a Dask cluster."""
 
 import functools
+import os
 import pickle
+import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
@@ -38,6 +40,11 @@ def require_client(client: Any) -> None:
         raise InducedError(f"client must be a dask.distributed.Client, got {client!r}.")
 
 
+def share_the_gpu() -> None:
+    """JAX would take 75% of a GPU in each process. Workers inherit this from their parent."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
 @contextmanager
 def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
     """A client of the scheduler at that address, or of a new cluster on this machine."""
@@ -52,13 +59,29 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
         return
     import dask.config
 
-    # Forking after JAX has run hangs.
+    try:
+        # TLS in which both ends must show a key that only this process and its workers hold.
+        security = distributed.Security.temporary()
+    except ImportError as error:
+        raise InducedError(
+            "A local cluster needs a key, to keep other users out. Run: pip install cryptography"
+        ) from error
+    share_the_gpu()
+    settings = {
+        "distributed.worker.multiprocessing-method": "spawn",  # forking after JAX has run hangs
+        # Dask always opens HTTP ports, which ask for no key. They are given nothing to serve.
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
+    }
     with (
-        dask.config.set({"distributed.worker.multiprocessing-method": "spawn"}),
+        # Workers import from their scratch folder, and Dask's own is shared by all users.
+        tempfile.TemporaryDirectory(prefix="induced-") as scratch,
+        dask.config.set(settings, temporary_directory=scratch),
         distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
             host="127.0.0.1",
+            security=security,
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
         ) as cluster,
