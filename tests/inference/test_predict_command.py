@@ -56,6 +56,31 @@ def test_labels_stay_text(predict):
     assert got["row"][0] == "'+row0" and got["label"].tolist() == ("'" + table["kind"]).tolist()
 
 
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [
+        (["TRUE", "FALSE"], []),
+        (["+", "-"], []),
+        (["00501", "10001"], ["--likelihood", "categorical"]),
+        (["3", "4+"], ["--likelihood", "categorical"]),
+    ],
+)
+def test_labels_are_written_as_they_were_read(predict, labels, words):
+    table = TABLE.assign(kind=np.where(TABLE["town"] == "b", *labels))
+    table.to_csv("train.csv", index=False)
+    assert predict("--target", "kind", "--out", "out.csv", *words)[0] == 0
+    assert pd.read_csv("out.csv", dtype=str)["label"].tolist() == table["kind"].tolist()
+
+
+def test_two_sheets_of_one_workbook(predict):
+    with pd.ExcelWriter("new.xlsx") as book:
+        for name, rows in (("old", TABLE), ("new", TABLE[:3])):
+            rows.to_excel(book, sheet_name=name, index=False)
+    words = "--target", "price", "--new", "new.xlsx"
+    assert "--new-sheet" in predict(*words)[2]
+    assert json.loads(predict(*words, "--new-sheet", "new")[1])["rows"] == 3
+
+
 def test_refusals_leave_the_files_alone(predict, tmp_path):
     (tmp_path / "new.csv").write_text("size,rooms\n450.5,3\n")
     for words, message in [

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from induced.cli.options import NETWORK_FLAGS, literal
 from induced.core.errors import InducedError
 from induced.files.output import output_path
-from induced.files.tables import Table, read_data, standardize
+from induced.files.records import Reading, Table
+from induced.files.tables import read_data, standardize
 from induced.model.network import Network
 from induced.registry import build
 
@@ -38,21 +39,18 @@ class Data:
 
 def load_data(arguments: Namespace, like: Table | None = None) -> Data:
     """DATA; or, given the table that was read from DATA, the rows of --new, prepared alike."""
-    if arguments.likelihood and arguments.target is None:
+    if arguments.likelihood and arguments.target is None and not getattr(arguments, "model", None):
         raise InducedError("--likelihood describes a target. Name its column with --target.")
     bundled = arguments.data is None
     path = arguments.new if like else _bundled_table() if bundled else arguments.data
-    header = {"yes": True, "no": False}.get(arguments.header)
-    table = read_data(
-        path,
-        arguments.drop,
-        arguments.target,
-        header,
-        arguments.decimal,
-        arguments.encode,
-        arguments.missing,
-        like,
+    shared = "drop", "decimal", "encode", "missing", "totals", "spelling", "target", "likelihood"
+    how = Reading(
+        header={"yes": True, "no": False}.get(arguments.header),
+        sheet=arguments.new_sheet if like else arguments.sheet,
+        like=like,
+        **{name: getattr(arguments, name) for name in shared},
     )
+    table = read_data(path, how)
     scaled = bundled or arguments.standardize
     source = _WINE if bundled and not like else path
     rows, *rest = table.x.shape

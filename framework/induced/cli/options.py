@@ -47,6 +47,9 @@ def with_network(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     data.add_argument("--standardize", action="store_true", help="mean 0, variance 1 by column")
     data.add_argument("--header", choices=("yes", "no"), help="for a file that is ambiguous")
     data.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="likewise: . or ,")
+    data.add_argument("--sheet", metavar="NAME", help="of a workbook that has several")
+    data.add_argument("--totals", choices=("drop", "keep"), help="rows that sum up others")
+    data.add_argument("--spelling", choices=("merge", "keep"), help="classes such as Yes and yes")
     network = parser.add_argument_group("network")
     network.add_argument("--architecture", help="see `induced plugins list`")
     for flag, summary in NETWORK_FLAGS.items():

@@ -35,6 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     predict = with_network(_command(commands, "predict", "a mean and an interval for each row"))
     predict.add_argument("--new", metavar="FILE", help="rows to predict; else leave-one-out")
+    predict.add_argument("--new-sheet", metavar="NAME", help="of that file, if it has several")
     predict.add_argument("--out", help="(with --new, predictions.csv)")
     predict.add_argument(
         "--no-standardize",

@@ -1,6 +1,7 @@
 """`induced predict`."""
 
 import csv
+import re
 from argparse import Namespace
 from pathlib import Path
 from statistics import NormalDist
@@ -19,7 +20,7 @@ from induced.model.network import Network
 from induced.sampling.tree import describe
 
 _HALF_WIDTH = NormalDist().inv_cdf(0.975)
-_FORMULA_MARKS = ("=", "+", "-", "@")
+_FORMULA = re.compile(r"\s*(?![-+]\d*\Z)[-+=@]")  # a lone sign, or -1, is none
 
 
 def run(arguments: Namespace) -> Outcome:
@@ -37,6 +38,11 @@ def run(arguments: Namespace) -> Outcome:
     if len(pd.unique(data.y)) < 2:
         raise InducedError(
             f"{arguments.target} is the same in every row, so nothing can be learnt."
+        )
+    if likelihood != "gaussian" and len(pd.unique(data.y)) == len(data.y) > 2:
+        raise InducedError(
+            f"{arguments.target} differs in every row, so no class can be learnt. If it holds "
+            "numbers, write them plainly and leave --likelihood out."
         )
     is_number = likelihood == "gaussian" and data.y.dtype.kind in "biuf"
     centre, spread = (data.y.mean(), data.y.std()) if is_number else (0, 1)
@@ -104,7 +110,7 @@ def _scores(table: pd.DataFrame, y: Any) -> tuple[str, dict[str, float]]:
 
 def _write(table: pd.DataFrame, out: Path) -> None:
     def as_text(cell: Any) -> Any:
-        is_formula = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_MARKS)
+        is_formula = isinstance(cell, str) and _FORMULA.match(cell)
         return f"'{cell}" if is_formula else cell
 
     cells = table.rename_axis("row").reset_index().map(as_text)

@@ -30,6 +30,7 @@ class Head:
             raise InducedError("no row holds a number. Give a table with one input a row.")
         below = self.rows[self.rows.index(data[0]) :]
         self.usual = [j for j in range(len(data[0])) if _most(bool(row[j]) for row in data)]
+        self.usual = self.usual or list(range(len(data[0])))
         self.numeric = [
             j
             for j in self.usual

@@ -9,6 +9,7 @@ import numpy as np
 from induced.core.errors import InducedError, warn
 from induced.files.header import Head, are_labels
 from induced.files.numbers import is_number
+from induced.files.records import Reading
 from induced.files.sheet import Sheet
 
 
@@ -19,12 +20,12 @@ class Layout:
     has_header: bool
     notes: list[str]  # what was passed over or taken as labels
     labels: list[Any] | None = None
-    empty: tuple[str, ...] = ()  # columns that have a name and nothing else
 
 
-def find_layout(sheet: Sheet, header: bool | None) -> Layout:
+def find_layout(sheet: Sheet, how: Reading) -> Layout:
     head = Head(sheet)
-    at = head.find_header(header)
+    at = _line_that_names(head, how)
+    at = head.find_header(how.header) if at is None else at
     first = head.untitled if at is None else at + 1
     skipped = np.delete(sheet.lines[:first], [] if at is None else [at]).tolist()
     if at is not None and head.holds_units(first):
@@ -43,9 +44,17 @@ def find_layout(sheet: Sheet, header: bool | None) -> Layout:
     filled, width = np.flatnonzero((body.cells != "").any(axis=0)).tolist(), max(head.usual) + 1
     if at is None:
         _require_rectangular(body, width)
+        if how.like and len(filled) < body.lengths.min() <= len(how.like.features):
+            filled = list(range(body.lengths.min()))  # a feature that is a gap in every row
+        body = body if how.target is None else body.with_empty_rows(body.lines[0])
         return Layout(body, {j: k for k, j in enumerate(filled, 1)}, False, notes)
     cells, length = [" ".join(cell.split()) for cell in head.cells(at)], sheet.lengths[at]
     if length == width - 1 and cells[length - 1] and are_labels(body):
+        if length == 1 and not how.header and sheet.delimiter != " ":
+            raise InducedError(
+                f"line {sheet.lines[at]} may be a title, or the name of a column that follows row "
+                "labels. Say which with --header no or --header yes (header= in Python)."
+            )
         cells = ["", *cells[:-1]]  # R's write.table has no cell above the row names
     elif length < width:
         raise InducedError(
@@ -55,15 +64,30 @@ def find_layout(sheet: Sheet, header: bool | None) -> Layout:
     _require_rectangular(body, max(width, *(j + 1 for j, name in enumerate(cells) if name)))
     if is_number(cells[width - 1]):
         notes.append(f"Line {sheet.lines[at]} was taken as the header.")
-    empty = tuple(name for j, name in enumerate(cells) if name and j not in filled)
+    filled = sorted({*filled, *(j for j, name in enumerate(cells) if name)})
     labels = None
     if len(filled) > 1 and cells[filled[0]] in ("", "Unnamed: 0"):
         labels = body.cells[:, filled.pop(0)].tolist()
         if all(label.isdecimal() and str(int(label)) == label for label in labels):
             labels = list(map(int, labels))
         notes.append("The unnamed first column was taken as row labels.")
+    elif how.target is not None:  # predictions are matched to their rows by number
+        body = body.with_empty_rows(sheet.lines[at])
     names = {j: cells[j] or f"column {j + 1}" for j in filled}
-    return Layout(body, names, True, notes, labels, empty)
+    return Layout(body, names, True, notes, labels)
+
+
+def plain(name: Any) -> str:
+    return " ".join(str(name).split()).casefold()
+
+
+def _line_that_names(head: Head, how: Reading) -> int | None:
+    """A few new rows with gaps say little of their layout, but their names are known."""
+    names = [name for name, _ in how.like.features] if how.like else []
+    if not names or not all(isinstance(name, str) for name in names):
+        return None
+    wanted = set(map(plain, names))
+    return next((i for i, row in enumerate(head.rows) if wanted <= set(map(plain, row))), None)
 
 
 def _require_rectangular(body: Sheet, width: int) -> None:

@@ -61,12 +61,18 @@ def is_word(cell: str) -> bool:
     return not (is_number(cell) or is_missing(cell) or _BOUND.fullmatch(cell))
 
 
-def decimal_marks(columns: list[Array], delimiter: str) -> list[str | None]:
-    """1,234 and 1.234 are settled by the other numbers of their column, then of the file."""
+def decimal_marks(columns: list[Array], delimiter: str, wary: bool) -> list[str | None]:
+    """1,234 and 1.234 are settled by the other numbers of their column, then of the file.
+
+    `wary` says that a file that goes with this one has decimal commas.
+    """
     own = [_certain_mark(column) for column in columns]
     in_file = set(own) - {None}
     shared = in_file.pop() if len(in_file) == 1 else None
-    return [mark or shared or _plain_point(column, delimiter) for mark, column in zip(own, columns)]
+    return [
+        mark or shared or _plain_point(column, ";" if wary else delimiter)
+        for mark, column in zip(own, columns)
+    ]
 
 
 def _certain_mark(column: Array) -> str | None:
@@ -82,7 +88,9 @@ def _plain_point(column: Array, delimiter: str) -> str | None:
     return "." if is_plain and (np.strings.find(column, ",") < 0).all() else None
 
 
-def parse_column(column: Array, mark: str | None, place: Callable[[int], str]) -> Array:
+def parse_column(
+    column: Array, mark: str | None, place: Callable[[int], str], way_out: str
+) -> Array:
     """Floats, with NaN for what is missing. `place(row)` words a cell's position."""
     cells, values = column.tolist(), np.full(len(column), np.nan)
     # All at once where that is safe. float() also takes inf and 1_000.
@@ -94,17 +102,17 @@ def parse_column(column: Array, mark: str | None, place: Callable[[int], str]) -
             values[:] = np.fromiter(map(float, plain), float, len(cells))
     for i in np.flatnonzero(~np.isfinite(values)):
         try:
-            values[i] = _parse(cells[i], mark)
+            values[i] = _parse(cells[i], mark, way_out)
         except InducedError as error:
             raise InducedError(f"{place(int(i))}: {error}") from None
     return values
 
 
-def _parse(cell: str, mark: str | None) -> float:
+def _parse(cell: str, mark: str | None, way_out: str) -> float:
     if not (found := readings(cell)):
         if is_missing(cell):
             return np.nan
-        raise InducedError(f"{cell!r} is not a number. Correct it, or --drop the column.")
+        raise InducedError(f"{cell!r} is not a number. Correct it, or {way_out}.")
     if mark is None and found["."] != found[","]:
         raise InducedError(
             f"{cell!r} is ambiguous: it may be {found['.']:g} or {found[',']:g}. Name the decimal "

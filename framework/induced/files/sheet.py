@@ -8,14 +8,13 @@ import re
 import statistics
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from bs4 import UnicodeDammit
 
 from induced.core.arrays import Array
-from induced.core.errors import InducedError, warn
+from induced.core.errors import InducedError, unknown
 from induced.files.numbers import is_number
 
 SAMPLE_ROWS = 200
@@ -33,12 +32,24 @@ class Sheet:
     lines: Array
     lengths: Array  # how many cells each row had
     delimiter: str
+    empty: Array  # the lines of rows that have cells, and nothing in them
     floats: Array | None = None  # by line: the cells that a spreadsheet holds as such, else NaN
 
     def take(self, rows: Array | slice) -> "Sheet":
         return replace(
             self, cells=self.cells[rows], lines=self.lines[rows], lengths=self.lengths[rows]
         )
+
+    def with_empty_rows(self, after: int) -> "Sheet":
+        """Those below that line and above the last row are put back."""
+        lines = self.empty[(after < self.empty) & (self.empty < self.lines[-1])]
+        if not len(lines):
+            return self
+        at = np.searchsorted(self.lines, lines)
+        whole = self.take(np.insert(np.arange(len(self.lines)), at, 0))
+        added = at + np.arange(len(at))
+        whole.cells[added], whole.lines[added] = "", lines
+        return whole
 
 
 def text_sheet(data: bytes, decimal: str | None) -> Sheet:
@@ -53,26 +64,29 @@ def text_sheet(data: bytes, decimal: str | None) -> Sheet:
     lines = single.cells[:, 0].tolist()
     words = [line for line in lines if not is_number(line)]
     numbers, name = lines[len(words) :], words[-1] if words else ""
-    if "," in name or not all(is_number(n) and "." not in n for n in numbers):
+    if "," in name or not numbers or not all(is_number(n) and "." not in n for n in numbers):
         return sheet
     if decimal or any(n.partition(",0")[2] or (name and "," not in n) for n in numbers):
         return single
-    name = "" if name.startswith("#") else name
-    if 0 < len(name.split()) < 3:  # a longer line may be a title
-        return single
-    warn(
-        f"Lines such as 1,5 were read as {'one column' if name else 'two columns'}. "
-        "Use --decimal , for one number a line, or --decimal . for two."
+    raise InducedError(
+        f"a line such as {numbers[-1]} may be one number or two. Use --decimal , for one number a "
+        "line, or --decimal . for two (decimal= in Python)."
     )
-    return single if name else sheet
 
 
-def spreadsheet(book: dict[Any, pd.DataFrame]) -> Sheet:
-    """The first sheet that holds a number."""
-    names = [k for k, frame in book.items() if any(is_number(str(c)) for c in frame.values.flat)]
-    if len(names) > 1:
-        warn(f"The file has {len(names)} sheets with numbers. Only {names[0]!r} was read.")
-    frame = book[(names or list(book))[0]]
+def spreadsheet(book: dict[str, pd.DataFrame], name: str | None, flag: str) -> Sheet:
+    """The sheet of that name, or the only one that may be a table."""
+    if name is None:
+        names = [k for k, f in book.items() if any(is_number(str(c)) for c in f.values.flat)]
+        name, *others = names or [k for k, f in book.items() if f.size] or list(book)[:1]
+        if others:
+            raise InducedError(
+                f"it has the sheets {', '.join(map(repr, [name, *others]))}. Choose one with "
+                f"{flag} NAME (sheet= in Python)."
+            )
+    if name not in book:
+        raise unknown("sheet", name, book)
+    frame = book[name]
     floats = frame.map(lambda cell: cell if isinstance(cell, float) else np.nan).to_numpy(float)
     rows = (list(map(str, row)) for row in frame.to_numpy())
     return replace(_make_sheet(enumerate(rows, 1), ";"), floats=floats)
@@ -105,6 +119,8 @@ def _find_delimiter(text: str) -> str:
     """The one under which most digits fall into numbers; among words, that makes most cells."""
     head = "\n".join(re.split(r"\r\n?|\n", text[:2_000_000], maxsplit=SAMPLE_ROWS)[:SAMPLE_ROWS])
 
+    has_names = set()  # the delimiters that give a row of names as wide as every row of numbers
+
     def score(delimiter: str) -> tuple[int, int]:
         try:
             rows = [[c.strip(_PADDING) for c in row] for _, row in _split(head, delimiter) if row]
@@ -114,18 +130,31 @@ def _find_delimiter(text: str) -> str:
         width = max(statistics.multimode(map(len, numeric or rows)), default=0)
         if width < 2 or (delimiter == " " and not numeric):
             return 0, 0
+        names = rows[rows.index(numeric[0]) - 1] if numeric else []
+        if names not in numeric and {len(names)} == set(map(len, numeric)):
+            has_names.add(delimiter)
         digits = sum(sum(map(str.isdigit, c)) for row in numeric for c in row if is_number(c))
         return digits, 0 if digits else width
 
     scores = {delimiter: score(delimiter) for delimiter in _DELIMITERS if delimiter in head}
+    if has_names - {" "}:  # a space would also cut the digits out of 36 months, or of Type 1
+        scores.pop(" ", None)
     return max(scores, key=scores.__getitem__) if any(map(any, scores.values())) else _ONE_COLUMN
 
 
 def _make_sheet(rows: Iterable[Row], delimiter: str) -> Sheet:
     """Empty rows are left out."""
-    rows = ((line, cells) for line, cells in rows if any(c.strip(_PADDING) for c in cells))
-    lines, lengths, blocks = [], [], []
-    while block := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+    lines, lengths, blocks, empty = [], [], [], {}
+
+    def filled() -> Iterator[Row]:
+        for line, cells in rows:
+            if any(cell.strip(_PADDING) for cell in cells):
+                yield line, cells
+            else:
+                empty[line] = len(cells)
+
+    source = filled()
+    while block := list(itertools.islice(source, _ROWS_AT_ONCE)):
         lines += [line for line, _ in block]
         lengths += [len(cells) for _, cells in block]
         width = max(lengths[-len(block) :])
@@ -137,7 +166,9 @@ def _make_sheet(rows: Iterable[Row], delimiter: str) -> Sheet:
     cells = np.zeros((len(lines), max(lengths)), np.dtypes.StringDType())
     for start, part in zip(range(0, len(lines), _ROWS_AT_ONCE), blocks):
         cells[start : start + len(part), : part.shape[1]] = part
-    return Sheet(cells, np.array(lines), np.array(lengths), delimiter)
+    # A blank line is a row only in a table of one column.
+    hollow = [line for line, count in empty.items() if count > 1 or max(lengths) == 1]
+    return Sheet(cells, np.array(lines), np.array(lengths), delimiter, np.array(hollow, int))
 
 
 def _tidied(cells: list[str], width: int) -> list[str]:

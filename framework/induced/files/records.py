@@ -1,0 +1,48 @@
+"""What the steps of reading a table hand to one another."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from induced.core.arrays import Array
+
+
+@dataclass(frozen=True)
+class Table:
+    x: Any  # a DataFrame; an array where a .npy file has more than two axes
+    y: Array | None = None  # the target column: numbers, or the names of classes
+    notes: list[str] = field(default_factory=list)
+    # Each feature before it was encoded: its name, and its classes unless it holds numbers.
+    features: list[tuple[Any, list[str] | None]] = field(default_factory=list)
+    decimal_commas: bool = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of `read_table`, and those that only commands have."""
+
+    drop: list[Any] = field(default_factory=list)
+    header: bool | None = None
+    decimal: str | None = None
+    encode: bool = False
+    missing: str | None = None
+    sheet: str | None = None
+    totals: str | None = None
+    spelling: str | None = None
+    target: Any = None
+    likelihood: str | None = None
+    like: Table | None = None  # whose features to read, encoded and filled in as they were there
+
+    @property
+    def has_target(self) -> bool:
+        return self.target is not None and not self.like
+
+
+@dataclass(frozen=True)
+class Columns:
+    frame: pd.DataFrame  # numbers or text, with gaps; the target is last
+    describe_gap: Callable[[int, int], str]  # by row and column
+    notes: list[str]
+    decimal_commas: bool = False
