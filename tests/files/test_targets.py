@@ -10,9 +10,9 @@ from induced.files.tables import read_data
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, **options):
+    def read(text, target="y", **options):
         (tmp_path / "t.csv").write_text(text)
-        return read_data(tmp_path / "t.csv", Reading(target="y", **options))
+        return read_data(tmp_path / "t.csv", Reading(target=target, **options))
 
     return read
 
@@ -107,6 +107,14 @@ def test_new_rows_with_gaps(read, text, expected):
         read(text, like=like)
     x = read(text, like=like, missing="mean").x
     assert x.values.tolist() == expected and list(x.index) == list(range(len(expected)))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [("9.5,,7\n", [5, 7]), ("9.5,8,\n", [8, 2]), (",8.5,7\n", [8.5, 7])]
+)
+def test_without_a_header_an_empty_column_keeps_its_place(read, text, expected):
+    like = read("0.5,4,1\n1.5,6,3\n", target=1)
+    assert read(text, target=1, like=like, missing="mean").x.values.tolist() == [expected]
 
 
 def test_rows_keep_their_numbers(read):

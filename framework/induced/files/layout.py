@@ -44,8 +44,11 @@ def find_layout(sheet: Sheet, how: Reading) -> Layout:
     filled, width = np.flatnonzero((body.cells != "").any(axis=0)).tolist(), max(head.usual) + 1
     if at is None:
         _require_rectangular(body, width)
-        if how.like and len(filled) < body.lengths.min() <= len(how.like.features):
-            filled = list(range(body.lengths.min()))  # a feature that is a gap in every row
+        if how.like:  # a column that is a gap in every new row still has its place
+            count, length = len(how.like.features), body.lengths.min()
+            if not isinstance(how.like.features[0][0], int) or length != count + len(how.drop) + 1:
+                length = min(length, count)  # the rest are trailing delimiters
+            filled = list(range(max(filled[-1] + 1, length)))
         body = body if how.target is None else body.with_empty_rows(body.lines[0])
         return Layout(body, {j: k for k, j in enumerate(filled, 1)}, False, notes)
     cells, length = [" ".join(cell.split()) for cell in head.cells(at)], sheet.lengths[at]
