@@ -325,6 +325,7 @@ def test_spellings_of_a_feature(read):
         "name,a,b\np,1,2.5\nq,3,4\nr,7,6\n\n,11,12.5\n",
         "name,a,b\np,1,2.5\nq,3,4\nr,7,6\nGesamt,11,12.5\n",
         "name,a,b\np,1,2.5\nq,3,4\nr,7,6\nGrand total:,,12\nAverage,3.7,4.2\n",
+        "name,a,b\np,1,2.5\nq,3,4\nr,7,6\nCount,3,3\nMedian,3,4\nStd. dev.,3.1,1.8\n",
         "name,a,b\nAll,11,12.5\np,1,2.5\nq,3,4\nr,7,6\n",
         "name,a,b\np,1,2.5\nq,3,4\nEast Total,4,6.5\nr,7,6\nWest Total,7,6\nTotal,11,12.5\n",
         "name,a,b\n1,1,2.5\n2,3,4\n3,7,6\nTOTAL,11,12.5\n",

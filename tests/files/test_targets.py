@@ -78,6 +78,8 @@ def test_other_faults_of_a_target(read):
         read(with_target("Yes|no|yes"))
     with pytest.raises(InducedError, match="3 different values.*--likelihood"):
         read("a,y\n1,2024-01-05\n2,2024-01-06\n4,2024-02-01\n")
+    with pytest.raises(InducedError, match=r"numbers and text, such as '4\+'.*--likelihood"):
+        read(with_target("1|2|4+|4+|4+"))
     with pytest.raises(InducedError, match="line 3.*holds '-'"):
         read(with_target("yes|-|no"))
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from induced.core.errors import InducedError
+from induced.files.numbers import is_number, is_word
 
 FEW_CLASSES = 10
 _UNSEEN = str.maketrans("", "", "\0\u200b\ufeff")
@@ -43,6 +44,8 @@ def doubt(values: pd.Series) -> str | None:
     """Why these values may be no classes at all."""
     distinct = values.dropna().unique().tolist()
     if amounts := amounts_in(distinct):
+        if any(map(is_number, distinct)) and (text := next(filter(is_word, distinct), None)):
+            return f"column {values.name!r} has both numbers and text, such as {text!r}"
         return f"column {values.name!r} holds amounts written as text, such as {amounts[0]!r}"
     if len(distinct) > max(FEW_CLASSES, len(values) / 2) or len(distinct) == len(values) > 2:
         return (

@@ -10,7 +10,10 @@ from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.files.records import Table
 
-_TITLE = re.compile(r"(.+ )?(sub-?)?totals?\b.*|(sum|mean|average|avg)s?\W*", re.IGNORECASE)
+_TITLE = re.compile(
+    r"(.+ )?(sub-?)?totals?\b.*|(sum|mean|average|avg|median|count|std?\.? ?dev|std)s?\W*",
+    re.IGNORECASE,
+)
 
 
 def titled_as_totals(titles: list[str], like: Table | None) -> Array:
