@@ -7,6 +7,7 @@ import pytest
 from numpyro import handlers
 from numpyro.contrib.control_flow import scan
 from numpyro.distributions.transforms import AffineTransform, ExpTransform
+from numpyro.infer.util import log_density
 
 import induced
 from helpers import assert_mean, draws_of
@@ -66,6 +67,98 @@ def test_numpy_on_x_a_scan_and_data_in_a_closure(x):
 
     run = induced.sample(induced.from_model(model), x, draws=4000)
     assert_mean(run["prior_predictive"]["obs"].to_numpy()[0] ** 2, 1 + 3 * x[:, 0] ** 2)
+
+
+def weighing(extra):
+    def model(x, y=None):
+        w = numpyro.sample("w", dist.Normal(0, 10).expand((5,)))
+        extra(w, x, y)
+        return x @ w
+
+    return model
+
+
+def in_a_plate(w, x, y):
+    with numpyro.plate("weights", 5), handlers.mask(mask=jnp.arange(5) < 3):
+        numpyro.factor("c", -50 * w**2)
+
+
+def in_a_scan(w, x, y):
+    scan(lambda _, one: (numpyro.factor("c", -50 * one**2), None), None, w)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (weighing(lambda w, x, y: numpyro.factor("c", -50 * w @ w)), "factor c"),
+        (weighing(lambda w, x, y: numpyro.factor("c", -((np.asarray(x) @ w) ** 2))), "factor c"),
+        (weighing(in_a_plate), "factor c"),
+        (weighing(in_a_scan), "factor c"),
+        (weighing(lambda w, x, y: numpyro.sample("c", dist.Normal(w, 0.1), obs=0.0)), "site c"),
+        (weighing(lambda w, x, y: numpyro.sample("c", dist.Normal(sum(x @ w)), obs=0.0)), "site c"),
+        (weighing(lambda w, x, y: numpyro.sample("c", dist.Normal(), obs=w[0])), "site c"),
+        (handlers.scale(weighing(lambda *_: None), scale=100.0), "scale on the latent site w"),
+        (handlers.mask(weighing(lambda *_: None), mask=False), "mask on the latent site w"),
+        (
+            lambda x: x * numpyro.sample("w", dist.ImproperUniform(dist.constraints.real, (), ())),
+            "improper",
+        ),
+    ],
+)
+def test_what_only_weighs_the_density_is_refused(model, message):
+    net, x = induced.from_model(model), np.eye(5)  # as many rows as weights
+    for use in (induced.sample, induced.moments, induced.diagnose, lambda net, x: net.init(0, x)):
+        with pytest.raises(InducedError, match=message):
+            use(net, x)
+    with pytest.raises(InducedError, match=message):
+        induced.ntk(net, x, method="draws")
+
+
+def test_a_refused_model_keeps_its_density_and_its_function():
+    net = induced.from_model(weighing(lambda w, x, y: numpyro.factor("c", -50 * w @ w)))
+    w = jnp.full(5, 0.1)
+    density = log_density(net.model, (np.eye(5),), {}, {"w": w})[0]
+    assert density == pytest.approx(dist.Normal(0, 10).log_prob(w).sum() - 2.5)
+    np.testing.assert_allclose(net.apply({"w": w}, np.eye(5)), 0.1)
+
+
+def weighted_likelihood(w, x, y):
+    with handlers.scale(scale=3.0), handlers.mask(mask=x[:, 0] > 0):
+        numpyro.sample("y", dist.Normal(x @ w), obs=y)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        lambda w, x, y: y is None or numpyro.factor("fit", -((y - x @ w) ** 2)),
+        lambda w, x, y: numpyro.factor("constant", 3.0),
+        lambda w, x, y: numpyro.sample("y", dist.Normal(x @ w), obs=y, obs_mask=x[:, 0] > 0),
+        weighted_likelihood,
+    ],
+)
+def test_what_leaves_the_prior_alone_is_drawn(extra, x):
+    f = draws_of(induced.from_model(weighing(extra)), x, 2000)
+    assert_mean(f[..., 0] ** 2, 100 * (x**2).sum(axis=1))
+
+
+def test_a_site_that_is_fixed_keeps_its_value(x):
+    def model(x):
+        scale = numpyro.sample("scale", dist.HalfNormal(10))
+        return x * numpyro.sample("w", dist.Normal(0, scale))
+
+    f = draws_of(induced.from_model(handlers.condition(model, {"scale": 0.1})), x, 2000)
+    assert_mean(f**2, 0.01 * x**2)
+
+
+def test_a_layer_of_ones_own_with_a_factor(x):
+    class Penalised(induced.Layer):
+        def __call__(self, name, s):
+            w = numpyro.sample("w", dist.Normal())
+            numpyro.factor("c", -(w**2))
+            return w * s
+
+    with pytest.raises(InducedError, match="factor c"):
+        induced.sample(induced.Network(Penalised()), x)
 
 
 def test_a_model_with_no_output(x):

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,15 +14,14 @@ from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from induced.adapters.likelihood import centre
+from induced.adapters.site_roles import NEEDS_VALUES, Roles, roles_of
 from induced.core.arrays import Array
-from induced.core.errors import InducedError, warn
+from induced.core.errors import InducedError
 from induced.model.layers import Layer
 from induced.model.network import Network
-from induced.model.node import evolve, is_traced
-from induced.model.passes import TRACING, ModelPass, Pass, current_pass
+from induced.model.node import evolve
+from induced.model.passes import TRACING, ApplyPass, ModelPass, Pass, current_pass, wrappers_of
 from induced.model.path import OUTPUT
-
-_NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
 
 def from_model(model: Callable[..., Any]) -> Network:
@@ -31,6 +30,7 @@ def from_model(model: Callable[..., Any]) -> Network:
     f is what it returns, else its site "f", else the mean of its last observed site (the median,
     where there is no mean). Observed sites are drawn into "prior_predictive", and deterministic
     sites that depend on x are layers. Plates are drawn whole, whatever their `subsample_size`.
+    Draws are refused where a factor, a constraint, a scale or a mask changes the prior's density.
 
     Returns a `Network`, which `sample`, `moments` and `diagnose` take. x has one input a row,
     and so must f. Everything about it is by draws.
@@ -83,11 +83,6 @@ class _FixedInput:
         return self.values
 
 
-class _Roles(NamedTuple):
-    observed: frozenset[str]
-    layers: frozenset[str]
-
-
 class UserModel(Layer):
     model: _Function
     fixed: _FixedInput | None = None
@@ -96,8 +91,8 @@ class UserModel(Layer):
 
     def prepared(self, x: Any) -> Layer:
         try:
-            jax.eval_shape(lambda x: list(self._trace(x).values())[:0], x)
-        except _NEEDS_VALUES:
+            jax.eval_shape(lambda x: self._trace(x)[:0], x)
+        except NEEDS_VALUES:
             return evolve(self, fixed=_FixedInput(x, (x.shape, x.dtype.str, x.tobytes())))
         return self
 
@@ -107,7 +102,10 @@ class UserModel(Layer):
             raise InducedError("delta cannot add noise to your own model's sites. Leave it out.")
         # Under NumPyro's own handlers, the model stays as it was written.
         plates = contextlib.nullcontext() if isinstance(run, ModelPass) else _WholePlates()
-        with _Sites(run, self._roles(x)) as sites, plates:
+        roles = self.roles(x)
+        if roles.obstacle and not isinstance(run, ModelPass | ApplyPass):
+            raise InducedError(roles.obstacle)
+        with _Sites(run, roles) as sites, plates:
             f = self.model(x)
         f = sites.output() if f is None else f
         if not isinstance(f, jax.Array | np.ndarray):
@@ -117,53 +115,26 @@ class UserModel(Layer):
             )
         return jnp.asarray(f)[:, None] if f.ndim == 1 else jnp.asarray(f)
 
-    def _trace(self, x: Any, y: Any = None) -> dict[str, Any]:
+    def roles(self, x: Any) -> Roles:
+        return roles_of(self._trace, x)
+
+    def _trace(self, x: Any, y: Any = None, seed: Any = 0) -> tuple[dict[str, Any], Any]:
         with (
             TRACING,
             handlers.block(),
             handlers.trace() as sites,
-            handlers.seed(rng_seed=0),
+            handlers.seed(rng_seed=jax.random.key(seed)),
             _WholePlates(),
+            _ProperPriors(),
         ):
-            self.model(x, y)
-        return dict(sites)
-
-    def _roles(self, x: Any) -> _Roles:
-        """Found by tracing alone."""
-        observed: set[str] = set()
-        layers: set[str] = set()
-
-        def inspect_sites(x: Any) -> None:
-            sites = self._trace(x)
-            for name, site in sites.items():
-                value = site.get("value")
-                # Under vmap over x, just the values that depend on x share its type.
-                follows_x = type(value) is type(x) or not is_traced(x)
-                if (
-                    site["type"] == "deterministic"
-                    and follows_x
-                    and np.shape(value)[:1] == (len(x),)
-                ):
-                    layers.add(name)
-            # With y=None a likelihood looks like a prior, so offer the model a y and see.
-            latent = [site for site in sites.values() if site["type"] == "sample"]
-            for site in reversed(latent):
-                with contextlib.suppress(TypeError, ValueError, IndexError, AssertionError):
-                    sites = self._trace(x, site["value"])
-                    break
-            observed.update(name for name, site in sites.items() if site.get("is_observed"))
-
-        try:
-            jax.eval_shape(jax.vmap(inspect_sites), x[None])
-        except _NEEDS_VALUES:
-            jax.eval_shape(lambda: inspect_sites(x))
-        return _Roles(frozenset(observed), frozenset(layers))
+            returned = self.model(x, y)
+        return dict(sites), returned
 
 
 class _Sites(Messenger):  # type: ignore[misc]
     """Hands the model's sites to the pass, and remembers those that f may come from."""
 
-    def __init__(self, run: Pass, roles: _Roles) -> None:
+    def __init__(self, run: Pass, roles: Roles) -> None:
         super().__init__()
         self.run, self.roles = run, roles
         self.f = self.likelihood = None
@@ -183,13 +154,12 @@ class _Sites(Messenger):  # type: ignore[misc]
 
     def process_message(self, msg: dict[str, Any]) -> None:
         name, run = msg.get("name", ""), self.run
-        is_factor = isinstance(msg.get("fn"), dist.Unit)
-        if msg["type"] == "sample" and name in self.roles.observed and not is_factor:
+        if msg["type"] == "sample" and name in self.roles.observed:
             self.likelihood = msg["fn"]
         if isinstance(run, ModelPass):
             return  # under NumPyro's own handlers, the model stays as it was written
-        if is_factor:
-            warn(f"The factor {name} cannot be drawn from, so these draws ignore it.")
+        if msg.get("is_observed") and name not in self.roles.observed:
+            msg["stop"] = True  # it keeps its value, and `roles_of` has seen that it is harmless
         elif msg["type"] == "deterministic" and name in self.roles.layers:
             msg["value"] = run.tap(name, run.probed(msg["value"]))
         elif msg["type"] == "deterministic":
@@ -216,3 +186,13 @@ class _WholePlates(Messenger):  # type: ignore[misc]
         if msg["type"] == "plate" and msg["value"] is None:
             size = msg["args"][0]
             msg.update(args=(size, None), value=jnp.arange(size))
+
+
+class _ProperPriors(Messenger):  # type: ignore[misc]
+    def process_message(self, msg: dict[str, Any]) -> None:
+        is_flat = isinstance(wrappers_of(msg.get("fn"))[-1], dist.ImproperUniform)
+        if is_flat and msg["value"] is None:
+            raise InducedError(
+                f"The site {msg['name']} has an improper prior, which has no draws. Give it a "
+                "proper one, such as a wide Normal."
+            )

@@ -195,12 +195,29 @@ class ApplyPass(Pass):
         return self.parameter(site, None, shape + distribution.shape())
 
 
+def wrappers_of(law: Any) -> list[Any]:
+    """A distribution and what it expands, masks or groups, down to the one that has the law."""
+    wraps = isinstance(law, dist.ExpandedDistribution | dist.Independent | dist.MaskedDistribution)
+    return [law, *wrappers_of(law.base_dist)] if wraps else [law]
+
+
+def cannot_be_drawn(what: str) -> str:
+    return (
+        f"{what} changes the prior's density, and draws would ignore it. State it in the "
+        "distribution of a latent site, or sample the model with NumPyro's NUTS. If it is a "
+        "likelihood, put it under `if y is not None:`."
+    )
+
+
 class _NumPyroCalls(numpyro.primitives.Messenger):  # type: ignore[misc]
     def __init__(self, run: Pass) -> None:
         super().__init__()
         self.run = run
 
     def process_message(self, msg: dict[str, Any]) -> None:
+        is_factor = isinstance(wrappers_of(msg.get("fn"))[-1], dist.Unit)
+        if is_factor and not isinstance(self.run, ApplyPass):
+            raise InducedError(cannot_be_drawn(f"The factor {msg['name']}"))
         if msg["value"] is None and msg["type"] == "sample":
             msg["value"] = self.run.numpyro_sample(
                 msg["name"], msg["fn"], msg["kwargs"]["sample_shape"]
