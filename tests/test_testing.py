@@ -45,6 +45,38 @@ class TooWide(induced.Prior):
         return dist.Uniform(-2, 2).expand((width, fan_in))
 
 
+def prior(law, **declared):
+    def unit(self, width, fan_in):
+        return law.expand((width, fan_in))
+
+    return type("Own", (induced.Prior,), {"unit": unit, **declared})
+
+
+class Unstated(dist.Cauchy):
+    variance = dist.Distribution.variance
+
+
+class ClaimsGaussian(induced_plugins.priors.Orthogonal):
+    is_gaussian = True
+
+
+LAPLACE = dist.Laplace(0, 0.5**0.5)
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        prior(LAPLACE),
+        prior(dist.StudentT(2.5, 0, 0.2**0.5)),
+        prior(dist.Normal(), is_gaussian=True, gaussian_when_wide=True),
+    ],
+)
+def test_priors_that_say_the_truth_conform(right):
+    induced.testing.check(
+        types.SimpleNamespace(induced_priors=induced.hookimpl(lambda: {"own": right}))
+    )
+
+
 def architecture(*middle):
     def make(*, width, prior, cw, cb):
         return Serial(Dense(width, prior(cw, cb)), *middle)
@@ -63,6 +95,14 @@ def architecture(*middle):
         ("activations", Activation(jax.nn.relu6, kinks=(0.0,)), "declared kinks"),
         ("activations", Activation(jnp.tanh, kernel=lambda k1, k2, rho: rho), "closed forms"),
         ("priors", TooWide, "variance"),
+        ("priors", prior(dist.Cauchy(0, 100)), "variance"),
+        ("priors", prior(Unstated(0, 100)), "variance"),
+        ("priors", prior(Unstated(0, 0.003)), "variance"),
+        ("priors", prior(dist.StudentT(2)), "variance"),
+        ("priors", prior(LAPLACE, is_gaussian=True), "is_gaussian"),
+        ("priors", prior(dist.Normal(0, 2), is_gaussian=True), "variance"),
+        ("priors", ClaimsGaussian, "is_gaussian"),
+        ("priors", prior(LAPLACE, gaussian_when_wide=True), "gaussian_when_wide"),
         ("architectures", architecture(Dense(1, induced.Prior(1.0, 0.0))), "site names"),
         (
             "architectures",

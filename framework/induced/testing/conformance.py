@@ -1,5 +1,6 @@
 """Conformance checks for plugin authors: `check("my_plugin")`, or `induced plugins check`."""
 
+import contextlib
 import functools
 import inspect
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
+from scipy import special
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError, NoTheory, unknown
@@ -16,6 +18,7 @@ from induced.model.curves import curves_of, pair_product
 from induced.model.layers import Dense
 from induced.model.network import Network
 from induced.model.node import evolve
+from induced.model.prior import Prior
 from induced.montecarlo.kernels import kernel
 from induced.registry import build
 from induced.registry.catalogue import read_offers
@@ -36,6 +39,7 @@ _SHAPES = ((3, 6), (3, 5, 4), (3, 4, 4, 2), (3, 8, 8, 3))
 _SMALL = {"depth": 4, "blocks": 2, "width": 16, "outputs": 8, "cw": 1.3, "cb": 0.1}
 _SMALL_GRAPH = {"adjacency": (np.eye(5) + np.eye(5, k=1)) / 2}  # for the second of _SHAPES
 _STANDARD_ERRORS = 5.0
+_ROUGH = 0.05  # a relative standard error past which five of them would pass any variance
 
 
 class Result(NamedTuple):
@@ -168,14 +172,73 @@ def _closed_forms(activation: Activation) -> None:
 
 
 def _prior_checks(offered: Any) -> Checks:
-    def variance() -> None:
-        net = Network(Dense(12, build.prior(offered)(2.0, 0.0)))
-        weights = _draws(net, np.eye(8), 2000)
-        _require_mean(weights.mean(axis=(1, 2)), 0.0, "a weight's mean")
-        _require_mean((weights**2).mean(axis=(1, 2)), 2 / 8, "a weight's variance, cw / fan-in,")
-
     yield "builds", lambda: build.prior(offered)
-    yield "variance", variance
+    family = build.prior(offered)
+    yield "variance", lambda: _has_unit_variance(family(2.0, 0.0))
+    yield "is_gaussian", lambda: _is_gaussian(family)
+    yield "gaussian_when_wide", lambda: _is_gaussian_when_wide(family(2.0, 0.0))
+
+
+def _unit_weights(prior: Prior, width: int, fan_in: int, count: int) -> Array:
+    """(draw, fan-in, width), each weight drawn: a collapsed map is Gaussian whatever its prior."""
+    weights = _draws(Network(Dense(width, prior)), np.eye(fan_in), count, "weights")
+    return np.asarray(weights / np.sqrt(prior.cw / fan_in))
+
+
+def _has_unit_variance(prior: Prior) -> None:
+    what, weights = "a weight's variance, over cw / fan-in,", _unit_weights(prior, 12, 8, 2000)
+    squares, stated = (weights**2).mean(axis=(1, 2)), None
+    with contextlib.suppress(NotImplementedError, AttributeError):
+        stated = float(np.mean(prior.unit(12, 8).variance))
+        require(abs(stated - 1) < 1e-3, f"{what} should be 1, and its law states {stated:.4g}.")
+    # Cut off, a square has an error bar however heavy its tail, and a mean of at most 1.
+    for cut in (10, 1000):
+        clipped = np.minimum(weights**2, cut).mean(axis=(1, 2))
+        least = clipped.mean() - _STANDARD_ERRORS * clipped.std() / np.sqrt(len(clipped))
+        require(least <= 1 + 1e-6, f"{what} should be 1, and draws give {least:.4g} or more.")
+    _require_mean(weights.mean(axis=(1, 2)), 0.0, "a weight's mean")
+    if squares.std() / np.sqrt(len(squares)) <= _ROUGH * squares.mean():
+        _require_mean(squares, 1.0, what)
+    else:
+        require(
+            stated is not None,
+            "a few huge weights carry the variance, which may be infinite. If it is 1, say so in "
+            "the `variance` of the distribution that `unit` returns.",
+        )
+
+
+def _is_gaussian(family: Any) -> None:
+    prior = family(2.0, 0.0)
+    if not prior.is_gaussian:
+        raise Skip("it is not declared.")
+    weights = _unit_weights(prior, 12, 8, 2000)
+    _require_normal(weights, "weight")
+    # Weights that share a sign or a scale, or are orthogonal, differ in their sums.
+    for axis, name in ((1, "row"), (2, "column")):
+        count = weights.shape[axis]
+        _require_normal(weights.sum(axis=axis) / np.sqrt(count), f"sum over a {name}")
+        lengths = special.chdtr(count, (weights**2).sum(axis=axis))
+        _require_normal(special.ndtri(lengths), f"length of a {name}, as a normal score,")
+    biases = _draws(Network(Dense(12, family(2.0, 1.0))), np.zeros((1, 8)), 2000, "weights")
+    _require_normal(biases, "bias")
+
+
+def _is_gaussian_when_wide(prior: Prior) -> None:
+    if not prior.gaussian_when_wide:
+        raise Skip("it is not declared.")
+    weights = _unit_weights(prior, 1024, 2, 100)
+    _require_normal(weights, "neuron on one feature", slack=1 / 1024)  # the next order
+    # Independent Gaussians would give 0.03.
+    squares = (weights**2).mean(axis=(1, 2))
+    require(squares.std() < 0.1, "the variance of a wide layer differs from draw to draw.")
+
+
+def _require_normal(values: Array, what: str, slack: float = 1e-6) -> None:
+    """By the share below each of a few points, in each draw."""
+    for point in (-2.5, -1.5, -0.5, 0.5, 1.5, 2.5):
+        shares = (values < point).reshape(len(values), -1).mean(axis=1)
+        chance = f"the chance that a Gaussian {what} is below {point}"
+        _require_mean(shares, special.ndtr(point), chance, slack)
 
 
 def _architecture_checks(make: Any, x: Any, options: dict[str, Any]) -> Checks:
@@ -207,10 +270,9 @@ def _trace_sites(net: Network, x: Array) -> None:
     handlers.trace(handlers.seed(net.model, 0)).get_trace(x)  # which refuses a repeated name
 
 
-def _draws(net: Network, x: Array, count: int) -> Any:
-    return (
-        sample(net, x, count, progress=False)["prior_predictive"]["f"].to_numpy()[0].astype(float)
-    )
+def _draws(net: Network, x: Array, count: int, method: str = "auto") -> Any:
+    run = sample(net, x, count, method=method, progress=False)
+    return run["prior_predictive"]["f"].to_numpy()[0].astype(float)
 
 
 def _products(f: Array) -> Array:
