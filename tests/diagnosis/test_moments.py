@@ -1,4 +1,7 @@
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from scipy import stats
 
@@ -59,3 +62,46 @@ def test_a_last_layer_that_is_not_gaussian():
     assert found["variance"].item() == pytest.approx(2, abs=0.12)
     assert found["excess_kurtosis"].item() == pytest.approx(-1.2, abs=0.08)
     assert found["excess_kurtosis_reliable"]
+
+
+@pytest.mark.parametrize(("df", "is_finite"), [(3, False), (4, False), (30, True)])
+def test_a_kurtosis_that_the_weights_make_infinite(df, is_finite):
+    net = induced.network("mlp", depth=1, prior=induced.prior("student_t", df=df))
+    found = induced.moments(net, np.ones((1, 64)))
+    assert found["excess_kurtosis_reliable"] == np.isfinite(found["excess_kurtosis"]) == is_finite
+    assert found["variance_low"] < 1 < found["variance_high"]
+
+
+class UnlistedT(dist.StudentT):
+    pass
+
+
+def drawn(name, law):
+    return numpyro.sample(name, law.expand((64,)))
+
+
+def with_a_heavy_likelihood(x, y=None):
+    f = x @ drawn("w", dist.Normal())
+    numpyro.sample("y", dist.Cauchy(f, numpyro.sample("noise", dist.HalfCauchy())), obs=y)
+    return f
+
+
+@pytest.mark.parametrize(
+    ("model", "finite"),
+    [
+        (lambda x: x @ drawn("w", dist.Cauchy()), 0),
+        (lambda x: x @ drawn("w", dist.Normal(0, drawn("s", dist.HalfCauchy()))), 0),
+        (lambda x: x @ drawn("w", dist.Normal(0, drawn("v", dist.InverseGamma(2)) ** 0.5)), 1),
+        (lambda x: x @ drawn("w", dist.Normal(0, drawn("p", dist.Gamma(2)) ** -0.5)), 1),
+        (lambda x: x @ drawn("w", UnlistedT(4)), 1),
+        (lambda x: x @ drawn("w", dist.Laplace()), 2),
+        (lambda x: jnp.tanh(x * drawn("w", dist.Cauchy())) @ drawn("v", dist.Normal()), 2),
+        (with_a_heavy_likelihood, 2),
+    ],
+    ids=["cauchy", "horseshoe", "variance", "precision", "unlisted", "laplace", "tanh", "noise"],
+)
+def test_the_tails_of_a_model_of_ones_own(model, finite):
+    """`finite` counts the moments that exist, of the second and the fourth."""
+    found = induced.moments(induced.from_model(model), np.ones((1, 64)))
+    for order, name in enumerate(("variance", "excess_kurtosis")):
+        assert found[f"{name}_reliable"] == np.isfinite(found[f"{name}_high"]) == (order < finite)

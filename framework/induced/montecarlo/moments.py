@@ -10,9 +10,10 @@ from induced.adapters.module import as_network
 from induced.core.arrays import Array
 from induced.core.checks import checked_seed, whole_number
 from induced.core.errors import warn
-from induced.montecarlo.estimates import Estimate, Summands, estimate
+from induced.montecarlo.estimates import LARGEST_TAIL_SHAPE, Estimate, Summands, estimate
 from induced.montecarlo.sizes import log_norm_squared
 from induced.montecarlo.survey import draw_in_range
+from induced.montecarlo.tails import Tails, tails_of
 from induced.sampling.sampler import Request
 
 
@@ -20,7 +21,8 @@ def moments(net: Any, x: Any, draws: int = 4000, seed: int = 0) -> xr.Dataset:
     """`variance` and `excess_kurtosis` of an output neuron, by input, by Monte Carlo.
 
     Each has `<name>_low` and `<name>_high`, a 95% interval, and `<name>_reliable`. Where that is
-    False, rare draws carry the moment, and the truth may lie far above the interval.
+    False, rare draws carry the moment, and the truth may lie far above the interval. A moment
+    that heavy-tailed weights make infinite is given as inf, and is never called reliable.
     A Gaussian last layer is integrated exactly; otherwise the output neurons are pooled.
 
     `net` is a network or a factory, and x has the shape (input, ..., feature). Every variable
@@ -38,13 +40,28 @@ def moments(net: Any, x: Any, draws: int = 4000, seed: int = 0) -> xr.Dataset:
         None if exact is None else exact[0].astype(float), drawn.get(("output", "f"))
     )
     variables: dict[str, Any] = {}
-    for name, found in zip(("variance", "excess_kurtosis"), estimate(summands)):
+    tails = tails_of(net, inputs.values)
+    for name, power, drawn_only in zip(("variance", "excess_kurtosis"), (2, 4), estimate(summands)):
+        found = _given_tails(drawn_only, power, tails)
         variables |= {f"{name}{suffix}": ("input", v) for suffix, v in zip(_SUFFIXES, found)}
     attrs = {"draws": draws, "last_layer": "drawn" if exact is None else "integrated"}
     return xr.Dataset(variables, {"input": inputs.labels}, attrs)
 
 
 _SUFFIXES = ["", *(f"_{field}" for field in Estimate._fields[1:])]
+
+
+def _given_tails(found: Estimate, power: int, tails: Tails) -> Estimate:
+    """f^power has the tail shape power / a, whether or not these draws have shown it."""
+    is_infinite, is_heavy = tails.known <= power, LARGEST_TAIL_SHAPE * tails.estimated < power
+    # An estimated power is good to 6%, so within three such errors the moment may be infinite.
+    is_unbounded = is_infinite | (np.isinf(tails.known) & (tails.estimated < 1.2 * power))
+    return Estimate(
+        np.where(is_infinite, np.inf, found.value),
+        found.low,
+        np.where(is_unbounded, np.inf, found.high),
+        found.reliable & ~is_heavy,
+    )
 
 
 def _what_is_needed(f: jax.Array, factor: jax.Array | None) -> dict[str, jax.Array]:
