@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import induced
-from helpers import assert_close, case_network, reference
+from helpers import assert_close, assert_mean, case_network, numpy_mlp, reference
 
 
 @reference("vertex")
@@ -19,6 +19,29 @@ def test_relu_vertex_and_a_zero_row():
     np.testing.assert_allclose(found["vertex"].T, [4 * 5 * np.arange(6), np.zeros(6)], rtol=1e-12)
     np.testing.assert_allclose(found["shift"], 0, atol=1e-12)
     assert np.isfinite(found.to_array()).all()
+
+
+@pytest.mark.parametrize(("depth", "width"), [(20, 32), (200, 16)])
+def test_relu_past_the_reach_of_the_expansion(depth, width):
+    net = induced.network("mlp", depth=depth, width=width, activation="relu", cw=2)
+    found = induced.finite_width(net, [[1.0], [0.0], [3.0]])
+    truth, first_order = 3 * (1 + 5 / width) ** np.arange(depth) - 3, 15 * np.arange(depth) / width
+    expected = np.where(first_order > 0.6, truth, first_order)
+    assert_close(found["excess_kurtosis"].T, [expected, 0 * expected, expected], 1e-6)
+    np.testing.assert_array_equal(found["exact"][:, 0], first_order > 0.6)
+
+
+def test_many_inputs_past_the_reach_of_the_expansion():
+    net = induced.network("mlp", depth=5, width=6, cw=1.5, cb=0.01)
+    x = np.linspace(0.3, 3, 40)[:, None]
+    found = induced.finite_width(net, x).isel(layer=-1, input=[0, 17])
+    assert found["exact"].all()
+    squares = numpy_mlp(x[[0, 17]], [6] * 5, np.tanh, 1.5, 0.01, 100_000) ** 2
+    variance = (found["kernel"] + found["shift"]).to_numpy()
+    assert_mean(squares.mean(axis=2), variance)
+    assert_mean((squares**2).mean(axis=2), (3 + found["excess_kurtosis"].to_numpy()) * variance**2)
+    law = induced.marginal(net, x[17])
+    assert_close(found["excess_kurtosis"][1], law.moment(4) / law.moment(2) ** 2 - 3, 1e-4)
 
 
 def test_the_gap_falls_as_one_over_width_and_the_corrected_gap_faster():

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
@@ -51,10 +51,17 @@ class Chain:
         self._sum = functools.cache(self._sum_of_squares)
         self._at_zero = functools.cache(lambda curves: curves.at(0.0))
         law = Laws(0, np.array([[float(k1 > 0)]]), np.array([float(k1 == 0)]))
+        self._laws = [law]
         for stage in bar_if_slow("marginal", iterable=stages, unit="layer"):
             law = self._next_layer(law, stage)
+            self._laws.append(law)
         self.logs, self.weights, self.atom = self._logs(law), law.weights[0], float(law.atoms[0])
         self._sum.cache_clear()
+
+    def log_moments(self, power: int) -> Array:
+        """log E G^power, by layer."""
+        logs = [special.logsumexp(power * self._logs(law), b=law.weights[0]) for law in self._laws]
+        return np.array(logs)
 
     def _logs(self, laws: Laws) -> Array:
         nodes: Array = laws.start + np.arange(laws.weights.shape[1])

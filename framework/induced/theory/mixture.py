@@ -26,6 +26,13 @@ _ROUNDING = 1e-12
 _POINTS_AT_ONCE = 1024
 
 
+def log_variance_moments(k1: float, stages: list[Stage]) -> Array:
+    """log E G and log E G^2, as (power, layer). The coarsest grid gives them to six digits."""
+    with one_blas_thread():
+        chain = Chain(k1, stages, _LADDER[0], 2)
+    return np.array([chain.log_moments(1), chain.log_moments(2)])
+
+
 class MixtureLaw:
     """Each method also returns how far the coarser grid is from its result."""
 
@@ -69,8 +76,7 @@ class MixtureLaw:
 
     def log_variance_moment(self, power: int) -> tuple[float, float]:
         fine, coarse = (
-            special.logsumexp(power * chain.logs, b=chain.weights)
-            for chain in (self._chain(self._level - i, max(2, power)) for i in (0, 1))
+            self._chain(self._level - i, max(2, power)).log_moments(power)[-1] for i in (0, 1)
         )
         return float(fine), 0.0 if fine == coarse else float(abs(fine - coarse))
 
