@@ -1,4 +1,5 @@
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from numpyro import handlers
 from numpyro.infer.util import log_density
@@ -7,6 +8,7 @@ from scipy import stats
 import induced
 from helpers import draws_of
 from induced import InducedError
+from induced_plugins.priors import Uniform
 
 CUT = stats.truncnorm(-2, 2)
 
@@ -39,3 +41,12 @@ def test_orthogonal_weights_keep_each_norm(x):
 def test_a_student_t_without_variance_is_refused():
     with pytest.raises(InducedError, match="df=2 has no variance"):
         induced.prior("student_t", df=2)
+
+
+def test_no_code_is_printed_for_a_law_that_has_none(x):
+    class Laplace(Uniform):  # whose code is for another law
+        def unit(self, width, fan_in):
+            return dist.Laplace(0, 0.5**0.5).expand((width, fan_in))
+
+    with pytest.raises(InducedError, match="Laplace has no code.*unit_code"):
+        induced.initialisers(induced.network("mlp", depth=2, prior=Laplace), x)

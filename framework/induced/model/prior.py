@@ -46,6 +46,8 @@ class Prior(Node):
         super().__init_subclass__()
         if "is_gaussian" not in vars(cls):
             cls.is_gaussian = False
+        if "unit" in vars(cls) and "unit_code" not in vars(cls):
+            cls.unit_code = Prior.unit_code  # type: ignore[method-assign]  # that of another law
 
     def unit(self, width: int, fan_in: int) -> Any:
         """The NumPyro distribution of a (width, fan_in) matrix whose entries have mean 0 and

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from induced.core.errors import warn
+from induced.core.errors import InducedError
 from induced.model.inputs import as_inputs
 from induced.model.layers import Residual
 from induced.model.network import Network, require_network
@@ -115,11 +115,11 @@ def _laws(priors: list[Prior]) -> list[str]:
     gaussian = "return rng.normal(size=(width, fan_in))"
     bodies = [gaussian if prior.is_gaussian else prior.unit_code() for prior in priors]
     if None in bodies:
-        warn(
-            "The network's prior has no code of its own, so the printed lines draw Gaussian "
-            "weights of the same variance."
+        raise InducedError(
+            f"The prior {type(priors[bodies.index(None)]).__name__} has no code of its own, so no "
+            "printed lines can draw from it. Give it a method unit_code, or copy the weights that "
+            "net.init(seed, x) draws, or choose another prior."
         )
-        return []
     lines = ["# Each map's law, for entries of variance 1.", "import numpy as np", "laws = []"]
     for body, run in itertools.groupby(bodies):
         lines += ["def law(rng, width, fan_in):", textwrap.indent(str(body), "    ")]
