@@ -1,5 +1,6 @@
 """`calibrate`: first and last layers whose prior predictive suits y."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ _COVERAGE, _COVERAGE_AIM = 0.9, 0.93  # the aim leaves room for Monte Carlo erro
 _CONFIDENCE = 0.5  # of the way from chance to certainty
 _LOPSIDED = 0.6  # of the way from the data's largest class share to 1
 _RESOLUTION = 1e-11  # variation below this share of the mean square is float32's rounding
+_UNCENTRED = 0.5  # of x's mean square in its columns' means: rows are then within 60 degrees
 
 
 def calibrate(net: Any, x: Any, y: Any, likelihood: str = "gaussian", seed: int = 0) -> Any:
@@ -66,7 +68,7 @@ def _unscaled_draws(scales: Scales, cw: Array, cb: Array, problem: Problem, seed
     if not (varies and np.isfinite(f).all()):
         raise InducedError(
             "Drawn functions overflow, or are the same on every input, and no scale of the last "
-            "layer mends that. Use induced.tune first, and standardise x."
+            f"layer mends that. {_offset_of_x(problem) or 'Use induced.tune first.'}"
         )
     return f
 
@@ -89,7 +91,8 @@ def _for_numbers(scales: Scales, cw: Array, cb: Array, problem: Problem, seed: i
     if not (1 / _VARIATION_FACTOR <= ratio <= _VARIATION_FACTOR and covered >= _COVERAGE):
         warn(
             f"Calibration fell short: a drawn function varies {ratio:.2g} times as much as y, and "
-            f"the band covers {covered:.0%} of y. The last layer must be affine, with a bias."
+            f"the band covers {covered:.0%} of y. "
+            + (_offset_of_x(problem) or "The last layer must be affine, with a bias.")
         )
     return net
 
@@ -110,8 +113,7 @@ def _for_classes(scales: Scales, cw: Array, cb: Array, problem: Problem, seed: i
     if share > lopsided:
         warn(
             f"The median draw puts {share:.0%} of the rows in one class, and no scale of the first "
-            "or last layer evens that out: the hidden layers make the inputs alike. Use fewer "
-            "layers, or an activation that is odd."
+            f"or last layer evens that out. {_why_alike(scales, cw, cb, problem, seed, lopsided)}"
         )
     size, aim = np.median(np.abs(f)) or np.abs(f).mean(), chance + _CONFIDENCE * (1 - chance)
 
@@ -122,3 +124,36 @@ def _for_classes(scales: Scales, cw: Array, cb: Array, problem: Problem, seed: i
         raise InducedError("Most drawn functions are 0 on most rows. Use a wider network.")
     cw[-1] *= (np.exp(optimize.brentq(excess, -20, 20, xtol=1e-3)) / size) ** 2
     return scales.applied(cw, cb)
+
+
+def _offset_of_x(problem: Problem) -> str | None:
+    """Words for an x whose rows are alike before they meet any layer."""
+    x = problem.inputs.values.astype(float)
+    share = np.mean(x.mean(axis=0) ** 2) / np.mean(x**2)
+    if not share > _UNCENTRED:
+        return None
+    return (
+        f"x is not centred: its columns' means make up {share:.0%} of its mean square, so all rows "
+        "point nearly the same way. Standardise x: subtract each column's mean, and divide by its "
+        "standard deviation."
+    )
+
+
+def _why_alike(
+    scales: Scales, cw: Array, cb: Array, problem: Problem, seed: int, lopsided: float
+) -> str:
+    """The hidden layers are blamed only if they do the same to a centred x."""
+    layers = (
+        "The hidden layers make the inputs alike. Use fewer layers, or an activation that is odd."
+    )
+    x, offset = problem.inputs.values, _offset_of_x(problem)
+    if len(cw) == 1:
+        return offset or "Most rows of x point the same way. Standardise x, or take its logarithm."
+    if offset is None or (scales.applied(cw, cb).root.takes_integers and x.dtype.kind in "iu"):
+        return layers
+    centred = x - x.mean(axis=0)
+    centred *= np.sqrt(np.mean(np.square(x, dtype=float)) / np.mean(centred**2))
+    trial = replace(problem, inputs=replace(problem.inputs, values=centred))
+    # As in `_for_classes`, a larger first layer drowns the biases.
+    f = trial.draw(scales.applied(np.append(10 * cw[0], cw[1:]), cb), seed)
+    return offset if np.median(predictive.largest_share(f)) <= lopsided else f"{offset} {layers}"
