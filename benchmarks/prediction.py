@@ -12,7 +12,11 @@ from sklearn.preprocessing import StandardScaler
 
 import induced
 
-LEARN = ("cw", "cb", "noise")
+FITS = [
+    ("relu, defaults", "relu", ()),
+    ("relu", "relu", ("cw", "cb")),
+    ("erf", "erf", ("cw", "cb")),
+]
 
 
 def network(activation):
@@ -25,23 +29,22 @@ def rbf(x, y):
 
 
 def diabetes():
-    """Five folds, so that each row is predicted once."""
+    """Five folds, so that each row is predicted once. induced gets y as it comes."""
     x, y = load_diabetes(return_X_y=True, scaled=False)
-    found = {name: np.empty((2, len(y))) for name in ("relu", "erf", "RBF")}
+    found = {}
     for train, test in KFold(5, shuffle=True, random_state=0).split(x):
         z = StandardScaler().fit(x[train]).transform(x)
-        target = (y - y[train].mean()) / y[train].std()
-        for name, result in found.items():
-            if name == "RBF":
-                mean, std = rbf(z[train], target[train]).predict(z[test], return_std=True)
-            else:
-                gp = induced.gaussian_process(network(name), z[train], target[train], learn=LEARN)
-                f = gp.predict(z[test])
-                mean, std = f["f_mean"][:, 0], np.sqrt(f["f_variance"] + gp.noise)
-            result[:, test] = y[train].std() * np.array([mean - target[test], std])
-    for name, (error, std) in found.items():
-        rmse, coverage = np.sqrt(np.mean(error**2)), np.mean(np.abs(error) < 1.96 * std)
-        print(f"diabetes  {name:5s} RMSE {rmse:.1f}  95% intervals cover {coverage:.1%}")
+        centre, spread = y[train].mean(), y[train].std()
+        mean, std = rbf(z[train], (y[train] - centre) / spread).predict(z[test], return_std=True)
+        rows = {"RBF": centre + spread * np.array([mean, mean - 1.96 * std, mean + 1.96 * std])}
+        for name, activation, learn in FITS:
+            gp = induced.gaussian_process(network(activation), z[train], y[train], learn=learn)
+            rows[name] = gp.predict(z[test])[["f_mean", "y_lower", "y_upper"]].to_array()[..., 0]
+        for name, values in rows.items():
+            found.setdefault(name, np.empty((3, len(y))))[:, test] = values
+    for name, (mean, lower, upper) in found.items():
+        rmse, coverage = np.sqrt(np.mean((mean - y) ** 2)), np.mean((lower < y) & (y < upper))
+        print(f"diabetes  {name:14s} RMSE {rmse:.1f}  95% intervals cover {coverage:.1%}")
 
 
 def digits():
@@ -49,11 +52,11 @@ def digits():
     x, y = load_digits(return_X_y=True)
     x, new, y, truth = train_test_split(x / 8 - 1, y, test_size=0.5, random_state=0, stratify=y)
     labels = {"RBF": rbf(x, np.eye(10)[y] - 0.1).predict(new).argmax(axis=1)}
-    for name in ("relu", "erf"):
-        gp = induced.gaussian_process(network(name), x, y, learn=LEARN, likelihood="categorical")
+    for name, activation, learn in FITS:
+        gp = induced.gaussian_process(network(activation), x, y, None, learn, "categorical")
         labels[name] = gp.predict(new)["label"].to_numpy()
     for name, label in labels.items():
-        print(f"digits    {name:5s} accuracy {np.mean(label == truth):.1%} of {len(truth)}")
+        print(f"digits    {name:14s} accuracy {np.mean(label == truth):.1%} of {len(truth)}")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ run = induced.posterior(net, x, y, x2=grid, draws=500, chains=2, target_accept=0
 print(az.loo(induced.to_arviz(run)))
 band(after, run["predictions"]["f"], "width 16, by NUTS", "C0")
 
-gp = induced.gaussian_process(net, x, y, learn=["noise"])
+gp = induced.gaussian_process(net, x, y)
 band(after, gp.sample(grid, draws=4000)["predictions"]["f"], "infinite width", "C1")
 print(f"noise: {run['posterior']['noise'].median():.3f} by NUTS, {gp.noise:.3f} by the evidence")
 

@@ -8,7 +8,7 @@ from scipy import linalg, stats
 import induced
 from helpers import assert_close, assert_mean
 from induced import InducedError, InducedWarning
-from induced.inference import gaussian_process, predictor
+from induced.inference import evidence, predictor
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(30, 3)), RNG.normal(size=(5, 3))
@@ -45,7 +45,7 @@ def test_draws_follow_the_prediction_and_are_kept(tmp_path):
     f = induced.load(tmp_path / "run.nc")["predictions"]["f"].to_numpy()[0]
     centred = f - law["f_mean"].to_numpy()
     assert_mean(centred, 0)
-    assert_mean(np.einsum("dan,dbn->dab", centred, centred) / 2, law["f_covariance"].to_numpy())
+    assert_mean(np.einsum("dan,dbn->dabn", centred, centred), law["f_covariance"].to_numpy())
     assert_close(f[:, 0], f[:, -1], 1e-10)
     assert json.loads(run.attrs["recipe"])["method"] == "gaussian_process"
 
@@ -92,7 +92,7 @@ def test_learning_reaches_a_maximum(scales):
 
 
 def test_learning_that_stops_short_warns(monkeypatch):
-    monkeypatch.setattr(gaussian_process, "_MOST_EVALUATIONS", 6)
+    monkeypatch.setattr(evidence, "_MOST_EVALUATIONS", 6)
     with pytest.warns(InducedWarning, match="did not converge"):
         induced.gaussian_process(NET, X, Y, learn=["cw", "noise"])
 
@@ -100,10 +100,9 @@ def test_learning_that_stops_short_warns(monkeypatch):
 def test_classes_and_labelled_tables():
     x = pd.DataFrame(X, [f"r{i}" for i in range(30)], ["a", "b", "c"])
     y = pd.Series(np.array(["u", "v", "w"])[X.argmax(axis=1)], x.index)
-    got = induced.gaussian_process(NET, x, y[::-1], likelihood="categorical").predict(
-        x[["c", "a", "b"]]
-    )
-    one_hot = induced.gaussian_process(NET, X, np.eye(3)[X.argmax(axis=1)] - 1 / 3)
+    gp = induced.gaussian_process(NET, x, y[::-1], likelihood="categorical")
+    got = gp.predict(x[["c", "a", "b"]])
+    one_hot = induced.gaussian_process(NET, X, np.eye(3)[X.argmax(axis=1)] - 1 / 3, gp.noise)
     assert_close(got["f_mean"], one_hot.predict(X)["f_mean"], 1e-10)
     assert got["label"].to_series().to_dict() == y.to_dict()
     two = induced.gaussian_process(NET, x, y == "u", likelihood="bernoulli").predict(x)
@@ -136,6 +135,11 @@ def test_bad_input():
         ({"y": np.full(30, np.nan)}, "NaN"),
         ({"y": ["a"] * 30}, "categorical"),
         ({"noise": -1}, "noise must be"),
+        ({"noise": np.ones(7)}, "each of the 30 rows"),
+        ({"noise": np.full(30, np.nan)}, "finite"),
+        ({"noise": np.ones(30), "learn": "noise"}, "cannot be learnt"),
+        ({"x": X[:1], "y": Y[:1]}, "One row cannot"),
+        ({"noise": [0, 1]}, "one output at a time"),
         ({"learn": ["width"]}, "Unknown entry of learn"),
         ({"x": np.ones((10**6, 1)), "y": np.ones(10**6)}, "GB"),
     ]:
@@ -143,3 +147,5 @@ def test_bad_input():
             induced.gaussian_process(NET, **{"x": X, "y": Y} | arguments)
     with pytest.raises(InducedError, match="must agree"):
         induced.gaussian_process(NET, X, Y).predict(NEW[:, :2])
+    with pytest.raises(InducedError, match="level must lie"):
+        induced.gaussian_process(NET, X, Y).predict(NEW, level=95)

@@ -1,3 +1,10 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
 import arviz as az
 import equinox as eqx
 import jax
@@ -72,6 +79,72 @@ def test_files_and_arviz(run, suffix, tmp_path):
     if suffix == ".nc":
         az.plot_trace(data, var_names=["noise"])
         (az.plot_ppc_dist if hasattr(az, "plot_ppc_dist") else az.plot_ppc)(data)
+
+
+@pytest.mark.parametrize("noise", [None, np.linspace(0.1, 1, 12)], ids=["inferred", "by row"])
+def test_outputs_in_units_that_the_prior_cannot_reach(noise, tmp_path):
+    """Each is Bayesian linear regression on its standardised y, summed over a grid of noises."""
+    y = np.c_[1e9 + Y, 1e-6 * Y[::-1]] if noise is None else np.c_[1e9 + Y, 3 * Y[::-1] - 50]
+    induced.save(
+        induced.posterior(LINEAR.replace(outputs=2), X, y, noise=noise, x2=NEW, **SHORT),
+        tmp_path / "run.nc",
+    )
+    run, mean, std = induced.load(tmp_path / "run.nc"), y.mean(axis=0), y.std(axis=0)
+    assert "cannot reach y" in run.attrs["rescaled"]
+    np.testing.assert_allclose(json.loads(run.attrs["recipe"])["rescaled"]["scale"], std, 1e-6)
+    np.testing.assert_array_equal(run["observed_data"]["y"], y)
+    k, grid = 0.5 + np.vstack([X, NEW]) @ X.T, np.geomspace(1e-3, 30, 200)
+    for j, z in enumerate(((y - mean) / std).T):
+        noises = grid[:, None] if noise is None else noise[None] / std[j] ** 2
+        inverse = np.linalg.inv(k[:12] + noises[..., None] * np.eye(12))
+        weights = np.sqrt(np.linalg.det(inverse)) * np.exp(-z @ inverse @ z / 2)
+        weights *= stats.chi2.pdf(grid, 1) * grid if noise is None else 1
+        weights /= weights.sum()
+        f = (run["predictions"]["f"].to_numpy()[..., j] - mean[j]) / std[j]
+        assert_near(f, weights @ (k[12:] @ inverse @ z))
+        if noise is None:
+            assert_near(
+                run["posterior"]["noise"].sel(neuron=j).values / std[j] ** 2, weights @ grid
+            )
+    variance = run["posterior"]["noise"].values[:, :, None] if noise is None else noise[:, None]
+    density = stats.norm.logpdf(y, run["posterior"]["f"], np.sqrt(variance)).sum(axis=-1)
+    np.testing.assert_allclose(run["log_likelihood"]["y"], density, atol=1e-3)
+    errors = run["posterior_predictive"]["y"] - run["posterior"]["f"]
+    assert_near(errors.to_numpy() ** 2 / variance, 1)
+
+
+def test_a_constant_y_is_predicted():
+    run = induced.posterior(LINEAR, X, np.full(12, 158.0), x2=NEW, **SHORT)
+    np.testing.assert_allclose(run["predictions"]["y"], 158, rtol=1e-4)
+
+
+ENDLESS = """
+import signal, induced, numpy as np
+from induced.inference import nuts
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+def announced(steps):
+    for count, step in enumerate(steps):
+        if count == 5:
+            print("stepping", flush=True)
+        yield step
+bar = nuts.progress_bar
+nuts.progress_bar = lambda progress, iterable, **_: bar(progress, iterable=announced(iterable))
+x = np.random.default_rng(0).normal(size=(50, 2))
+induced.posterior(induced.network("mlp", depth=1), x, x[:, 0], noise=1, warmup=10**7, chains=1)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a signal")
+def test_ctrl_c_stops_it_without_a_terminal():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", ENDLESS], **pipes) as process:
+        try:
+            assert process.stdout.readline() == "stepping\n", process.stderr.read()
+            time.sleep(0.2)
+            process.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
+        finally:
+            process.kill()
 
 
 def test_a_wide_network_nears_the_gaussian_process():

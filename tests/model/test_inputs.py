@@ -48,11 +48,23 @@ def test_large_unsigned_integers_keep_their_sign(dtype):
     ids=["floats", "integers", "beside a large column"],
 )
 def test_rows_that_float32_merges(x):
-    for use in (lambda: induced.sample(NET, x, draws=1), lambda: NET.init(0, x)):
-        with pytest.warns(InducedWarning, match=f"Rows 0 and {len(x) - 1} of x .* float32"):
+    for use in (
+        lambda: induced.sample(NET, x, draws=1, dtype="float32"),
+        lambda: NET.init(0, x),
+        lambda: induced.kernel_fn(NET, x),
+        lambda: induced.posterior(NET, x, np.arange(len(x))),
+    ):
+        with pytest.raises(InducedError, match=f"Rows 0 and {len(x) - 1} of x .* For float64"):
             use()
-    f = induced.sample(NET, x, draws=1, dtype="float64")["prior_predictive"]["f"].squeeze()
-    assert f[0] != f[-1]
+    run = induced.sample(NET, x, draws=1, keep=["weights"])
+    f, weights = run["prior_predictive"]["f"].squeeze(), run["prior"]["layer1.W"].values[0, 0, 0]
+    assert (f[-1] - f[0]).item() == pytest.approx(np.subtract(x[-1], x[0]) @ weights, rel=1e-4)
+
+
+def test_rows_that_merge_by_chance_are_not_refused():
+    x = np.random.default_rng(0).normal(size=(50_000, 1))
+    assert merged_rows(x, "float32")
+    assert NET.apply(NET.init(0, x), x).shape == x.shape
 
 
 def test_rows_that_are_meant_to_be_equal_or_can_be_told_apart():

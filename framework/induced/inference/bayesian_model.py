@@ -1,6 +1,5 @@
 """The NumPyro model of `posterior`: hyperpriors, then `net.model`, then the likelihood."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,24 +12,30 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.infer.reparam import LocScaleReparam, TransformReparam
 
-from induced.core.arrays import Shape
-from induced.core.checks import real_number
+from induced.core.arrays import Array, Shape
 from induced.core.errors import InducedError
 from induced.inference.data import Data
+from induced.inference.noise import require_learnable
+from induced.inference.rescaling import Rescaling, checked_rows, covariance_of_draws, rescaling
 from induced.inference.variances import names_to_learn, starting_variance, with_variances
 from induced.model.network import Network
 
 _OWN_SITES = ("cw", "cb", "noise", "y")
 _STANDARDISED = ("_decentered", "_base")  # the endings that NumPyro gives such sites
+_PRIOR_DRAWS = 1000  # which give the prior's spread to a few percent
 
 
 @dataclass(frozen=True, eq=False)
 class BayesianModel:
+    """f and y are in the network's units here, where float32 holds their digits."""
+
     net: Network
     data: Data
-    noise: float | None
+    rescaling: Rescaling
     hyperpriors: dict[str, Any]
     parameters: dict[str, Shape]  # the network's sample sites
+    # In the network's units. Where the noise is inferred, this is what multiplies its site.
+    noise: Array
 
     def __call__(self, x: Any, y: Any = None) -> None:
         chosen = {name: numpyro.sample(name, prior) for name, prior in self.hyperpriors.items()}
@@ -39,10 +44,9 @@ class BayesianModel:
         with _Hiding("prng_key"), handlers.reparam(config=_standardised):
             f = with_variances(self.net, chosen).model(x)
         if self.data.likelihood == "gaussian":
-            mean = f[:, 0] if self.data.y.ndim == 1 else f
-            noise: Any = chosen.get("noise", self.noise)
-            law = dist.Normal(mean, jnp.sqrt(noise))
-            law = law.to_event(mean.ndim - 1)
+            std = jnp.sqrt(self.noise * chosen.get("noise", 1.0))
+            is_flat = self.data.y.ndim == 1
+            law = dist.Normal(f[:, 0], std[:, 0]) if is_flat else dist.Normal(f, std).to_event(1)
         elif self.data.likelihood == "bernoulli":
             law = dist.Bernoulli(logits=f[:, 0])
         else:
@@ -61,24 +65,61 @@ class BayesianModel:
         return dict(sites)
 
 
-def bayesian_model(net: Network, data: Data, x: Any, noise: Any, learn: Any) -> BayesianModel:
-    names = names_to_learn(learn)
-    if data.likelihood != "gaussian" and (noise is not None or "noise" in names):
+def bayesian_model(
+    net: Network, data: Data, x: jax.Array, noise: Array | None, learn: Any
+) -> BayesianModel:
+    """With the prior as it is stated, and no prior on the noise yet: see `fitted_to_y`."""
+    if data.likelihood != "gaussian" and (noise is not None or "noise" in names_to_learn(learn)):
         raise InducedError(f"A {data.likelihood} likelihood has no noise. Leave noise out.")
-    if noise is not None and (noise := real_number("noise", noise, least=0)) == 0:
+    if noise is not None and not noise.all():
         raise InducedError(
             "NUTS cannot sample with noise=0, where f must pass through every y. Give a small "
             "variance, leave noise out to infer it, or use induced.gaussian_process."
         )
-    if data.likelihood == "gaussian" and noise is None and "noise" not in names:
-        names.append("noise")
-    given = learn if isinstance(learn, Mapping) else {}
-    priors = {name: _hyperprior(name, given.get(name), net, data, noise) for name in names}
+    priors = {
+        name: _own_prior(name, learn) or dist.LogNormal(np.log(starting_variance(net, name)), 1.0)
+        for name in names_to_learn(learn)
+        if name != "noise"
+    }
     parameters, outputs = _inspect(net, x)
-    return BayesianModel(net, _for_outputs(data, outputs), noise, priors, parameters)
+    data = _for_outputs(data, outputs)
+    return BayesianModel(net, data, Rescaling.none(*outputs), priors, parameters, np.ones((1, 1)))
 
 
-def _hyperprior(name: str, given: Any, net: Network, data: Data, noise: float | None) -> Any:
+def fitted_to_y(
+    model: BayesianModel, x: jax.Array, noise: Array | None, learn: Any
+) -> BayesianModel:
+    """For a Gaussian y: rescaled if the prior cannot reach it, and with its noise."""
+    own, y = _own_prior("noise", learn), model.data.columns
+    is_inferred = noise is None or "noise" in names_to_learn(learn)
+    if is_inferred:
+        require_learnable(noise, len(y))
+    # A key of its own, so that the run's seed does not change which model is fitted.
+    keys, rows = jax.random.split(jax.random.key(0), _PRIOR_DRAWS), x[checked_rows(model.data)]
+    f = jax.lax.map(lambda key: model.run(key, {}, rows)["f"]["value"], keys)
+    covariance = covariance_of_draws(np.asarray(f))
+    found = rescaling(covariance, model.data, None if is_inferred else noise)
+    if own is not None:
+        prior, unit = own, np.ones((1, 1))
+    elif noise is None:
+        # Its root is half-normal, at the scale of y. A constant y would pull it to 0, where NUTS
+        # cannot follow, so there a prior that outweighs the rows holds it at the rescaling's.
+        varies = np.ptp(y, axis=0) > 0
+        shape = np.where(varies, 0.5, 10.0 * len(y)).squeeze()
+        prior, unit = (
+            dist.Gamma(shape, shape),
+            np.where(varies, y.var(axis=0), found.variance)[None],
+        )
+    else:
+        prior, unit = dist.LogNormal(0.0, 1.0), noise
+    if y.shape[1] > 1:
+        prior = prior.expand(y.shape[1:]).to_event()
+    priors = model.hyperpriors | ({"noise": prior} if is_inferred else {})
+    return replace(model, rescaling=found, hyperpriors=priors, noise=unit / found.variance)
+
+
+def _own_prior(name: str, learn: Any) -> Any:
+    given = learn.get(name) if isinstance(learn, Mapping) else None
     if given is not None:
         is_one_number = isinstance(given, dist.Distribution) and not given.shape()
         if not is_one_number or given.is_discrete or np.any(given.support(-1e-30)):
@@ -86,13 +127,7 @@ def _hyperprior(name: str, given: Any, net: Network, data: Data, noise: float | 
                 f"The prior on {name} must be a NumPyro distribution of one positive number, such "
                 f"as LogNormal(0, 1), but got {type(given).__name__}."
             )
-        return given
-    if name == "noise" and noise is None:
-        # Its root is half-normal, at the scale of y.
-        scale = data.columns.var(axis=0).mean() or np.mean(data.columns**2) or 1.0
-        return dist.Gamma(0.5, 0.5 / scale)
-    centre = noise if name == "noise" and noise else starting_variance(net, name)
-    return dist.LogNormal(math.log(centre), 1.0)
+    return given
 
 
 class _Hiding(numpyro.primitives.Messenger):  # type: ignore[misc]

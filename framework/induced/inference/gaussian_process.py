@@ -5,152 +5,99 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import linalg, optimize
 
 from induced.core import limits
 from induced.core.arrays import Array
-from induced.core.checks import real_number
 from induced.core.errors import InducedError, warn
-from induced.inference.data import Data, as_data
-from induced.inference.predictor import Predictor
-from induced.inference.solve import Conditioned, condition
-from induced.inference.variances import names_to_learn, starting_variance, with_variances
+from induced.inference.data import as_data
+from induced.inference.evidence import fit, maximise_evidence
+from induced.inference.noise import as_noise, require_learnable
+from induced.inference.predictor import Predictor, Update, kernel_rescaling
+from induced.inference.solve import Conditioned, Spectral
+from induced.inference.variances import names_to_learn
 from induced.model.network import Network, require_network
 from induced.theory.kernels import kernel_values
-
-_RANGE = 1e12  # how far, as a factor, learning may take cw or cb
-_LEAST_NOISE = 1e-8  # of y's variance
-_MOST_EVALUATIONS = 400
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GaussianProcess(Predictor):
     """Made by `induced.gaussian_process`. `net` and `noise` hold what was learnt."""
 
-    noise: float
-    _given: Conditioned
+    _given: Conditioned | Spectral
 
     @property
     def log_evidence(self) -> float:
         """log p(y | x), summed over the outputs. Rows that others determine are left out."""
-        return self._given.log_density
+        return self._given.log_density - len(self._given.rows) * float(np.log(self.scale).sum())
 
-    def leave_one_out(self) -> xr.Dataset:
+    def leave_one_out(self, level: float = 0.95) -> xr.Dataset:
         """What `predict` would give on each row of the data, had that row been left out."""
-        given, y = self._given, self.data.columns
+        given, y = self._given, self._rescaling.to_network(self.data.columns)
         if len(given.rows) < len(y):
             raise InducedError(
-                f"With noise={self.noise:g}, some rows determine others, so leaving one out tests "
-                "nothing. Give a larger noise."
+                f"With noise={self._noise.min():g}, some rows determine others, so leaving one out "
+                "tests nothing. Give a larger noise."
             )
-        inverse = linalg.lapack.dtrtri(given.lower, lower=True)[0]
         back = np.argsort(given.rows)
-        of_y = 1 / np.einsum("ij,ij->j", inverse, inverse)[back]
-        mean = y - given.weights[back] * of_y[:, None]
-        return self._labelled(self.data.inputs, mean, of_y - self.noise)
+        of_y = 1 / given.precisions[back]
+        of_f = of_y - self._noise / self._rescaling.variance
+        mean = y - given.weights[back] * of_y
+        return self._labelled(self.data.inputs, mean, of_f, self._noise, level)
 
     def __repr__(self) -> str:
-        return (
-            f"GaussianProcess({self.net!r}, rows={len(self.data.y)}, noise={self.noise:.4g}, "
-            f"log_evidence={self.log_evidence:.6g})"
-        )
+        noise = ", ".join(f"{value:.4g}" for value in self._noise[0])
+        noise = "by row" if len(self._noise) > 1 else f"[{noise}]" if "," in noise else noise
+        return self._described(f"noise={noise}, log_evidence={self.log_evidence:.6g}")
 
-    def _update(self, x2: Array) -> tuple[Array, Array, Array]:
-        x = self.data.inputs.values[self._given.rows]
+    def _update(self, x2: Array) -> Update:
+        given = self._given
+        x = self.data.inputs.values[given.rows]
         cross = kernel_values(self.net.root, x2, x, False, "kernel")[0] if len(x) else x2[:, :0]
-        white = self._given.whiten(cross.reshape(len(x2), len(x)))
-        return white @ self._given.white, white, white
+        parts = given.project(cross.reshape(len(x2), len(x)))
+        return Update(parts @ (given.gains * given.parts), parts, parts, given.gains)
 
     def _recipe(self) -> dict[str, Any]:
-        return {"method": "gaussian_process", "noise": self.noise}
+        return {"method": "gaussian_process", "noise": np.asarray(self.noise).tolist()}
 
 
 def gaussian_process(
     net: Network,
     x: Any,
     y: Any,
-    noise: float = 0.01,
+    noise: Any = None,
     learn: Any = (),
     likelihood: str = "gaussian",
 ) -> GaussianProcess:
     """The network at infinite width, conditioned on y = f(x) + noise. Exact, in float64.
 
-    y is (input,) or (input, neuron), and `noise` is a variance, which may be 0. `learn` lists any
-    of "cw", "cb" and "noise", which are then chosen to maximise the evidence. With
-    `likelihood="categorical"` or "bernoulli", y holds classes, and the regression is on their
-    centred one-hot rows.
+    y is (input,) or (input, neuron). `noise` is a variance in y's units, which may be 0: a number,
+    or one for each row or output. None learns one for each output. `learn` lists any of "cw", "cb"
+    and "noise", which are then chosen to maximise the evidence. With `likelihood="categorical"` or
+    "bernoulli", y holds classes, and the regression is on their centred one-hot rows.
+
+    A prior that can reach y is used as stated. Any other is shifted and scaled to it, and the
+    result's `shift` and `scale` say how. All results are in y's units.
     """
     net, data, names = require_network(net), as_data(x, y, likelihood), names_to_learn(learn)
-    noise = real_number("noise", noise, least=0)
-    rows = len(data.y)
+    rows, outputs = data.columns.shape
+    noise = None if noise is None else as_noise(noise, data.inputs, outputs)
+    if noise is None or "noise" in names:
+        require_learnable(noise, rows)
+        noise, names = None, [name for name in names if name != "noise"]
     limits.require_memory(f"A Gaussian process on {rows:,} rows", 16 * rows**2, "Use fewer rows.")
+    rescaling = kernel_rescaling(net, data, noise)
+    y, own = rescaling.to_network(data.columns), None
+    if noise is not None:
+        own = noise / rescaling.variance
+    shared = outputs == 1 or data.classes is not None
     if names:
-        net, noise = _maximise_evidence(net, data, noise, names)
-    given = _conditioned(net, data, noise)
-    if len(given.rows) and given.rounding_error > 1e-3 * np.abs(data.columns).max():
+        net, own = maximise_evidence(net, data.inputs, y, own, shared, names)
+    given, own = fit(net, data.inputs, y, own, shared)
+    if len(given.rows) and given.rounding_error > 1e-3 * np.abs(y).max():
         warn(
             f"The kernel is so nearly singular that rounding may move a predicted mean by "
-            f"{given.rounding_error:.1g}. Give a larger noise, or use fewer layers."
+            f"{given.rounding_error * rescaling.scale.max():.1g}. Give a larger noise, or use "
+            "fewer layers."
         )
-    return GaussianProcess(net, data, noise, given)
-
-
-def _conditioned(net: Network, data: Data, noise: float) -> Conditioned:
-    covariance = kernel_values(net.root, data.inputs.values, None, False, "kernel")[0]
-    return condition(covariance, data.columns, data.inputs.labels, noise)
-
-
-def _maximise_evidence(
-    net: Network, data: Data, noise: float, names: list[str]
-) -> tuple[Network, float]:
-    """With no gradients: for three numbers they save little, and would multiply the memory."""
-    y = data.columns
-    size = float(np.mean(y**2))
-    if not size:
-        raise InducedError("y is 0 in every row, so the evidence has no maximum. Leave learn out.")
-    spread = max(float(y.var(axis=0).mean()), _LEAST_NOISE * size)
-
-    # The best cb is often 0, which its plain logarithm would chase for ever.
-    offsets = np.array([1e-3 * min(size, 1) if name == "cb" else 0 for name in names])
-
-    def chosen(logs: Array) -> tuple[Network, float]:
-        values = dict(zip(names, np.maximum(np.exp(logs) - offsets, 0).tolist()))
-        return with_variances(net, values), values.get("noise", noise)
-
-    def loss(logs: Array) -> float:
-        trial, trial_noise = chosen(logs)
-        try:
-            evidence = _conditioned(trial, data, trial_noise).log_density
-        except InducedError:  # the kernel overflows there, or the data contradict it
-            return np.inf
-        # Compressed, so that a very poor trial does not swamp the optimiser's quadratic model.
-        return float(np.arcsinh(-evidence / y.size - np.log(spread) / 2))
-
-    def limits_of(name: str) -> tuple[float, float, float]:
-        if name == "noise":
-            return _LEAST_NOISE * spread, max(noise, _LEAST_NOISE * spread), max(10 * size, noise)
-        start = starting_variance(net, name)
-        return start / _RANGE, start, start * _RANGE
-
-    def search(start: Array) -> Any:
-        options = {"final_tr_radius": 1e-3, "maxfev": _MOST_EVALUATIONS}
-        return optimize.minimize(
-            loss, start, method="COBYQA", bounds=optimize.Bounds(low, high), options=options
-        )
-
-    low, given, high = np.log(np.transpose([limits_of(name) for name in names]) + offsets)
-    # The evidence is flat where the noise is far too small, so that is approached from above.
-    noisy = np.where(np.array(names) == "noise", np.log(max(noise, spread / 4)), given)
-    first, first_noise = chosen(noisy)
-    _conditioned(first, data, first_noise)  # here an error is the caller's to see
-    best = search(noisy)
-    if loss(given) < best.fun:
-        best = search(given)
-    ran_off = [name for name, at, most in zip(names, best.x, high) if at > most - 0.1]
-    if ran_off or not best.success:
-        cause = f"{ran_off[0]} grew without end" if ran_off else str(best.message).lower()
-        warn(
-            f"The search for the largest evidence did not converge: {cause}. The result holds the "
-            "best values that it met. Standardise x and y, or start from other values."
-        )
-    return chosen(best.x)
+    noise = own * rescaling.variance if noise is None else noise
+    return GaussianProcess(net, data, rescaling, noise, given)

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from induced.core import limits
 from induced.core.arrays import Array
 from induced.core.checks import real_number
 from induced.core.errors import warn
 from induced.inference.data import as_data
-from induced.inference.predictor import Predictor
-from induced.inference.solve import resolution
+from induced.inference.predictor import Predictor, Update, kernel_rescaling
+from induced.inference.solve import resolution, spectrum
 from induced.model.network import Network, require_network
 from induced.theory.kernels import kernel_values
 
@@ -28,16 +27,18 @@ class GradientFlow(Predictor):
     _kernel: Array
 
     def __repr__(self) -> str:
-        return f"GradientFlow({self.net!r}, rows={len(self.data.y)}, time={self.time:g})"
+        return self._described(f"time={self.time:g}")
 
-    def _update(self, x2: Array) -> tuple[Array, Array, Array]:
+    def _update(self, x2: Array) -> Update:
         def with_data(kind: str) -> Array:
             x = self.data.inputs.values
             return np.asarray(kernel_values(self.net.root, x2, x, False, kind)[0])
 
         # f(x2) = f0(x2) + A (y - f0(x)), where f0 is the network at its start.
         a = (with_data("ntk") @ self._modes * self._gains) @ self._modes.T
-        return a @ self.data.columns, a, 2 * with_data("kernel") - a @ self._kernel
+        mean = a @ self._rescaling.to_network(self.data.columns)
+        right = 2 * with_data("kernel") - a @ self._kernel
+        return Update(mean, a, right, np.ones((len(self._gains), 1)))
 
     def _recipe(self) -> dict[str, Any]:
         return {"method": "gradient_flow", "time": None if self.time == math.inf else self.time}
@@ -50,15 +51,17 @@ def gradient_flow(
 
     That is gradient descent on half the summed squared error, and `time` is the learning rate
     times the number of steps. `predict` gives the mean and variance over the networks, exactly at
-    infinite width. y and `likelihood` are those of `gaussian_process`.
+    infinite width. y and `likelihood` are those of `gaussian_process`, and so is the check of the
+    prior against y. Training has no noise, so the interval for y takes it from the errors on rows
+    that are left out.
     """
     net, data = require_network(net), as_data(x, y, likelihood)
     time = math.inf if time == math.inf else real_number("time", time, least=0)
     x, rows = data.inputs.values, len(data.y)
-    limits.require_memory(f"Gradient flow on {rows:,} rows", 20 * rows**2, "Use fewer rows.")
-    rates, modes = linalg.eigh(
-        kernel_values(net.root, x, None, False, "ntk")[0].T, overwrite_a=True, check_finite=False
-    )
+    limits.require_memory(f"Gradient flow on {rows:,} rows", 32 * rows**2, "Use fewer rows.")
+    rates, modes = spectrum(kernel_values(net.root, x, None, False, "ntk")[0])
+    rescaling = kernel_rescaling(net, data, None)
+    y = rescaling.to_network(data.columns)
     # Modes with no rate never move: the difference between two equal rows, for one.
     least = resolution(rows) * rates[-1]
     moves = rates > least
@@ -67,11 +70,25 @@ def gradient_flow(
     # Without a clear gap above them, they may only be too slow to tell from rounding.
     is_slow = rates < 100 * least
     if (is_slow & moves).any() and time > 1e-3 / least:
-        unsure = np.linalg.norm((modes.T @ data.columns)[is_slow])
-        if unsure > 1e-3 * np.linalg.norm(data.columns):
+        unsure = np.linalg.norm((modes.T @ y)[is_slow])
+        if unsure > 1e-3 * np.linalg.norm(y):
             warn(
                 "The NTK is so nearly singular that part of y is learnt too slowly to tell from "
                 f"rounding, and may be missing. A time below {1e-3 / least:.0e} is safe."
             )
     kernel = kernel_values(net.root, x, None, False, "kernel")[0]
-    return GradientFlow(net, data, time, modes, gains, kernel)
+    noise = _unexplained(np.where(moves, rates, least), modes, time, kernel, y) * rescaling.variance
+    return GradientFlow(net, data, rescaling, noise, time, modes, gains, kernel)
+
+
+def _unexplained(rates: Array, modes: Array, time: float, kernel: Array, y: Array) -> Array:
+    """By output, the squared error on a row that is left out, less the ensemble's variance there.
+
+    Leaving out has a closed form for a ridge of 1 / time, which equals the flow at its start and
+    its end, and learns a mode at most a quarter less in between.
+    """
+    inverse = 1 / (rates + 1 / time) if time and rates.all() else np.ones(len(y))
+    errors = (modes * inverse) @ modes.T  # takes y to those errors, once its diagonal is 1
+    errors /= np.diag(errors).copy()[:, None]
+    variance = np.einsum("ij,ij->", errors @ kernel, errors) / len(y)
+    return np.asarray((np.mean((errors @ y) ** 2, axis=0, keepdims=True) - variance).clip(0))

@@ -1,31 +1,31 @@
 """`posterior`: NumPyro's NUTS on the network at its real width."""
 
 import math
-import sys
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from numpyro.infer import MCMC, NUTS, init_to_sample
 
 from induced.core import limits
 from induced.core.arrays import Array
 from induced.core.checks import checked_seed, real_number, whole_number
 from induced.core.errors import InducedError, warn
-from induced.inference.bayesian_model import BayesianModel, bayesian_model
+from induced.inference.bayesian_model import BayesianModel, bayesian_model, fitted_to_y
 from induced.inference.data import as_data
+from induced.inference.noise import as_noise, plain
+from induced.inference.nuts import Groups, run_nuts
 from induced.inference.runs import as_run
 from induced.model.network import Network, require_network
 from induced.model.passes import TRACING
-from induced.model.precision import in_precision
+from induced.model.precision import in_precision, require_distinct_rows
 from induced.sampling.random import seed_words
 
 _LEAST_WARMUP = 500
 _RHAT, _ESS = 1.05, 100  # at this ESS, a mean is known to a tenth of the posterior's spread
-_COPIES = 4  # of each draw: NumPyro's, reshaped, and ours in JAX and in NumPy
+_COPIES = 3  # of each draw: as it comes, joined with the others, and in y's units
 
 
 def posterior(
@@ -33,7 +33,7 @@ def posterior(
     x: Any,
     y: Any,
     likelihood: str = "gaussian",
-    noise: float | None = None,
+    noise: Any = None,
     x2: Any = None,
     learn: Any = (),
     draws: int = 1000,
@@ -46,10 +46,14 @@ def posterior(
     """Draws of the weights and of f given y, by NUTS, as a run for ArviZ.
 
     y is (input,) or (input, neuron) numbers, or with `likelihood="bernoulli"` or "categorical",
-    (input,) classes whose logits are f. `noise` is the variance of a Gaussian y; None infers it.
+    (input,) classes whose logits are f. `noise` is the variance of a Gaussian y: a number, or one
+    for each row or output. None infers one for each output.
     `learn` lists any of "cw", "cb" and "noise" to give them log-normal priors around their values,
     or maps them to NumPyro distributions. f is (chain, draw, input, neuron), in the groups
     "posterior" and "posterior_predictive" on x, and in "predictions" on x2.
+
+    A prior that can reach a Gaussian y is used as stated. Any other is shifted and scaled to it,
+    and the run's attribute `rescaled` and its recipe say how. f and the noise are in y's units.
 
     Each chain adapts for `warmup` steps: by default as many as `draws`, and at least 500. It warns
     if the chains have not converged on f. `progress` shows a bar; by default it does so in a
@@ -63,31 +67,27 @@ def posterior(
     warmup = whole_number("warmup", warmup, least=0, most=limits.DRAWS_IN_MEMORY)
     if not 0 < real_number("target_accept", target_accept) < 1:
         raise InducedError(f"target_accept must lie between 0 and 1, got {target_accept!r}.")
+    noise = None if noise is None else as_noise(noise, data.inputs, data.columns.shape[1])
     dtype = jnp.result_type(float)
-    x, x2 = (
-        rows and jnp.asarray(in_precision(rows.values, dtype, net.root.takes_integers))
-        for rows in (data.inputs, new)
-    )
-    key = jax.random.wrap_key_data(jnp.array(seed_words(seed)), impl="threefry2x32")
-    keys = jax.random.split(key)
-    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    x, x2 = (rows and _as_signal(net, rows.values, dtype) for rows in (data.inputs, new))
     with TRACING:
         model = bayesian_model(net, data, x, noise, learn)
-        y = jnp.asarray(in_precision(model.data.y, dtype, keep_integers=True))
         _require_room(model, len(x) + (0 if x2 is None else len(x2)), draws * chains)
-        mcmc = MCMC(
-            NUTS(model.for_nuts, target_accept_prob=target_accept, init_strategy=init_to_sample),
-            num_warmup=warmup,
-            num_samples=draws,
-            num_chains=chains,
-            chain_method="vectorized",
-            progress_bar=is_watched if progress is None else progress,
-        )
-        stats = _run_nuts(mcmc, keys[0], x, y)
-        groups = _for_each_draw(
+        y = model.data.y
+        if data.likelihood == "gaussian":
+            model = fitted_to_y(model, x, noise, learn)
+            y = model.rescaling.to_network(y)
+        y = jnp.asarray(in_precision(y, dtype, keep_integers=True))
+        groups = run_nuts(
+            model.for_nuts,
+            (x, y),
             lambda key, latent: _groups(model, key, latent, x, y, x2),
-            jax.random.split(keys[1], (chains, draws)),
-            mcmc.get_samples(group_by_chain=True),
+            jax.random.wrap_key_data(jnp.array(seed_words(seed)), impl="threefry2x32"),
+            chains=chains,
+            warmup=warmup,
+            draws=draws,
+            target_accept=target_accept,
+            progress=progress,
         )
     recipe = {
         "method": "nuts",
@@ -97,13 +97,21 @@ def posterior(
         "chains": chains,
         "warmup": warmup,
         "target_accept": float(target_accept),
-        "noise": model.noise,
+        "noise": None if noise is None else np.asarray(plain(noise)).tolist(),
         "learn": list(model.hyperpriors),
     }
     f = [groups[name]["f"] for name in ("posterior", "predictions") if name in groups]
-    for problem in convergence_problems(np.concatenate(f, axis=2), stats["diverging"]):
+    diverging = groups["sample_stats"]["diverging"]
+    for problem in convergence_problems(np.concatenate(f, axis=2), diverging):
         warn(problem)
-    return as_run(groups | {"sample_stats": stats}, net, model.data, new, recipe)
+    _into_units_of_y(groups, model)
+    return as_run(groups, net, model.data, new, recipe, model.rescaling)
+
+
+def _as_signal(net: Network, x: Array, dtype: Any) -> jax.Array:
+    signal = in_precision(x, dtype, net.root.takes_integers)
+    require_distinct_rows(x, signal.dtype, "jax.enable_x64")
+    return jnp.asarray(signal)
 
 
 def _require_room(model: BayesianModel, rows: int, draws: int) -> None:
@@ -116,33 +124,7 @@ def _require_room(model: BayesianModel, rows: int, draws: int) -> None:
     )
 
 
-def _run_nuts(mcmc: Any, key: jax.Array, x: jax.Array, y: jax.Array) -> dict[str, Array]:
-    """The sampler's statistics, under ArviZ's names."""
-    fields = ("energy", "potential_energy", "accept_prob", "num_steps", "adapt_state.step_size")
-    try:
-        mcmc.run(key, x, y, extra_fields=fields)
-    except RuntimeError as error:
-        if "initial parameters" not in str(error):
-            raise
-        raise InducedError(
-            "Networks drawn from this prior overflow on x, so NUTS has nowhere to start. "
-            "Standardise x and y, and see induced.diagnose."
-        ) from error
-    found = jax.tree.map(np.array, mcmc.get_extra_fields(group_by_chain=True))
-    return {
-        "diverging": found["diverging"],
-        "energy": found["energy"],
-        "lp": -found["potential_energy"],
-        "acceptance_rate": found["accept_prob"],
-        "step_size": found["adapt_state.step_size"],
-        "n_steps": found["num_steps"],
-        "tree_depth": np.log2(found["num_steps"]).astype(int) + 1,
-    }
-
-
-def _groups(
-    model: BayesianModel, key: jax.Array, latent: Any, x: Any, y: Any, x2: Any
-) -> dict[str, dict[str, jax.Array]]:
+def _groups(model: BayesianModel, key: jax.Array, latent: Any, x: Any, y: Any, x2: Any) -> Groups:
     """One draw of each group."""
 
     def values(sites: dict[str, Any], *names: str) -> dict[str, jax.Array]:
@@ -158,17 +140,23 @@ def _groups(
         "prior_predictive": values(prior, "f", "y"),
     }
     if x2 is not None:
-        groups["predictions"] = values(model.run(keys[2], latent, x2), "f", "y")
+        on_new_rows = replace(model, noise=model.noise.mean(axis=0, keepdims=True))
+        groups["predictions"] = values(on_new_rows.run(keys[2], latent, x2), "f", "y")
     return groups
 
 
-def _for_each_draw(fn: Callable[..., Any], keys: jax.Array, latent: Any) -> Any:
-    """One at a time, so that the hidden layers of all draws are never held together."""
-
-    def chain(arguments: Any) -> Any:
-        return jax.lax.map(lambda one: fn(*one), arguments)
-
-    return jax.tree.map(np.array, jax.lax.map(chain, (keys, latent)))
+def _into_units_of_y(groups: Groups, model: BayesianModel) -> None:
+    """In place, and in float64: float32 would lose y's digits to its offset."""
+    rescaling = model.rescaling
+    if "noise" in model.hyperpriors:
+        for name in ("posterior", "prior"):
+            groups[name]["noise"] = groups[name]["noise"] * (model.noise[0] * rescaling.variance)
+    if rescaling:
+        stretch = np.log(rescaling.scale).sum()
+        groups["log_likelihood"]["y"] = groups["log_likelihood"]["y"] - stretch
+        for name in groups.keys() - {"log_likelihood"}:
+            for site in groups[name].keys() & {"f", "y"}:
+                groups[name][site] = rescaling.to_data(groups[name][site])
 
 
 def convergence_problems(f: Array, diverging: Array) -> list[str]:
@@ -179,7 +167,7 @@ def convergence_problems(f: Array, diverging: Array) -> list[str]:
     if diverging.any():
         problems.append(
             f"{diverging.sum():,} of {diverging.size:,} draws diverged, so they may miss part of "
-            "the posterior. Raise target_accept, to 0.99 say, or standardise x and y."
+            "the posterior. Raise target_accept, to 0.99 say, or standardise x."
         )
     chains, draws = f.shape[:2]
     if draws < 8:

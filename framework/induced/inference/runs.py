@@ -10,6 +10,7 @@ import xarray as xr
 from induced.core.arrays import Array
 from induced.files.recipe import RECIPE
 from induced.inference.data import Data
+from induced.inference.rescaling import Rescaling
 from induced.model.inputs import Inputs
 from induced.model.network import Network
 from induced.sampling.tree import describe, labelled_group, network_recipe, x_variable
@@ -21,12 +22,15 @@ def as_run(
     data: Data,
     new: Inputs | None,
     recipe: dict[str, Any],
+    rescaling: Rescaling,
 ) -> xr.DataTree:
     """Each array of `groups` has the axes (chain, draw, ...). "predictions" is on the new rows."""
 
     def dims(name: str, count: int) -> tuple[str, ...]:
         if name in ("f", "y"):
             return ("input", "neuron")[:count]
+        if name == "noise":
+            return ("neuron",)[:count]
         return tuple(f"{name}_dim_{axis}" for axis in range(count))
 
     variables: dict[str, dict[str, Any]] = {
@@ -46,4 +50,5 @@ def as_run(
     }
     classes = None if data.classes is None else describe(data.classes.tolist())
     recipe = network_recipe(net) | recipe | {"likelihood": data.likelihood, "classes": classes}
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs={RECIPE: json.dumps(recipe)}), **datasets})
+    attrs = {RECIPE: json.dumps(recipe | rescaling.recipe)} | rescaling.attrs
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **datasets})

@@ -46,10 +46,21 @@ class Conditioned:
 
     rows: Array
     lower: Array  # the Cholesky factor of their covariance
-    white: Array  # y through its inverse: (row, neuron)
+    parts: Array  # y through its inverse, which makes them independent: (row, neuron)
 
-    def whiten(self, cross: Array) -> Array:
-        """From covariances with the rows, (new, row), to those with `white`."""
+    @property
+    def gains(self) -> Array:
+        """1 / the variance of each part."""
+        return np.ones((len(self.rows), 1))
+
+    @property
+    def precisions(self) -> Array:
+        """The diagonal of the inverse of the covariance, as a column."""
+        inverse = linalg.lapack.dtrtri(self.lower, lower=True)[0]
+        return np.asarray(np.einsum("ij,ij->j", inverse, inverse)[:, None])
+
+    def project(self, cross: Array) -> Array:
+        """From covariances with the rows, (new, row), to those with `parts`."""
         solved = linalg.solve_triangular(
             self.lower, cross.T, lower=True, overwrite_b=True, check_finite=False
         )
@@ -59,13 +70,13 @@ class Conditioned:
     def weights(self) -> Array:
         """y through the inverse of the covariance."""
         return np.asarray(
-            linalg.solve_triangular(self.lower, self.white, "T", lower=True, check_finite=False)
+            linalg.solve_triangular(self.lower, self.parts, "T", lower=True, check_finite=False)
         )
 
     @property
     def log_density(self) -> float:
         each = np.log(np.diag(self.lower)).sum() + len(self.rows) * np.log(2 * np.pi) / 2
-        return float(-(self.white**2).sum() / 2 - self.white.shape[1] * each)
+        return float(-(self.parts**2).sum() / 2 - self.parts.shape[1] * each)
 
     @property
     def rounding_error(self) -> float:
@@ -74,8 +85,49 @@ class Conditioned:
         return float(8 * _EPS * np.linalg.norm(variances[:, None] * self.weights, axis=0).max())
 
 
-def condition(covariance: Array, y: Array, labels: Array, noise: float) -> Conditioned:
-    """N(0, covariance + noise I), given y of shape (row, neuron). It overwrites the covariance."""
+@dataclass(frozen=True)
+class Spectral:
+    """As `Conditioned`, along the kernel's eigenvectors, which serve every level of noise."""
+
+    modes: Array
+    gains: Array  # (mode, neuron), or one column for all
+    parts: Array
+    log_stretch: float = 0.0  # -log |det modes|, where the rows differ in noise
+
+    @property
+    def rows(self) -> Array:
+        return np.arange(len(self.modes))
+
+    @property
+    def precisions(self) -> Array:
+        return np.asarray(self.modes**2 @ self.gains)
+
+    def project(self, cross: Array) -> Array:
+        return np.asarray(cross @ self.modes)
+
+    @property
+    def weights(self) -> Array:
+        return np.asarray(self.modes @ (self.gains * self.parts))
+
+    @property
+    def log_density(self) -> float:
+        each = np.log(self.gains / (2 * np.pi)) - self.gains * self.parts**2
+        return float(each.sum() / 2 - self.parts.shape[1] * self.log_stretch)
+
+    @property
+    def rounding_error(self) -> float:
+        weights = np.linalg.norm(self.gains * self.parts, axis=0)
+        return float(8 * _EPS * ((1 / self.gains).mean(axis=0) * weights).max())
+
+
+def spectrum(covariance: Array) -> tuple[Array, Array]:
+    """The eigenvalues, rising from at least 0, and the eigenvectors. It overwrites its argument."""
+    variances, modes = linalg.eigh(covariance.T, overwrite_a=True, check_finite=False)
+    return variances.clip(0), modes
+
+
+def condition(covariance: Array, y: Array, labels: Array, noise: Array) -> Conditioned:
+    """N(0, covariance + diag(noise)), given y (row, neuron). It overwrites the covariance."""
     covariance.flat[:: len(y) + 1] += noise
     unresolved = 6 * np.sqrt(resolution(len(y)) * np.diag(covariance))
     lower, order = pivoted_cholesky(covariance, np.diag(covariance))
@@ -87,10 +139,11 @@ def condition(covariance: Array, y: Array, labels: Array, noise: float) -> Condi
     # A kernel far larger than y would otherwise excuse any gap.
     allowed = np.clip(unresolved[rest], _AGREEMENT * size, 100 * _AGREEMENT * size)
     if (gaps > allowed).any():
+        which = "so small a noise" if noise.all() else "noise=0"
         raise InducedError(
-            f"The data contradict noise={noise:g}: under this network the other rows determine row "
-            f"{labels[rest[gaps.argmax()]]}, and its y is {gaps.max():.3g} away from what they "
-            "say. Either rows repeat with different y, or the network cannot tell them apart. "
-            "Give a larger noise, or learn it: learn=['noise']."
+            f"The data contradict {which}: under this network the other rows determine row "
+            f"{labels[rest[gaps.argmax()]]}, and its y is not what they say. Either rows repeat "
+            "with different y, or the network cannot tell them apart. Give a larger noise, or "
+            "leave it out to learn it."
         )
     return Conditioned(rows, square, white)

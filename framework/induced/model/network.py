@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpyro
 
 from induced.core.checks import real_number
-from induced.core.errors import InducedError, warn
+from induced.core.errors import InducedError
 from induced.model.activation import with_activations_captured
 from induced.model.inputs import as_inputs, require_rows
 from induced.model.layers import Layer
 from induced.model.node import Keywords, Node, is_traced
 from induced.model.passes import ApplyPass, InitPass, ModelPass, Pass, serving_numpyro
 from induced.model.path import OUTPUT, ROOT
-from induced.model.precision import in_precision, merged_rows
+from induced.model.precision import in_precision, require_distinct_rows
 
 
 class Builder(Protocol):
@@ -111,8 +111,8 @@ class Network(Node):
             # Floats that are narrower than JAX's default stay so.
             dtype = jnp.result_type(values, float)
             x = in_precision(values, dtype, keep_integers)
-            if x.dtype != values.dtype and (problem := merged_rows(values, x.dtype)):
-                warn(problem)
+            if x.dtype != values.dtype:
+                require_distinct_rows(values, x.dtype, "jax.enable_x64")
         s = jnp.asarray(x)
         require_rows(s)
         return s if keep_integers else s.astype(jnp.result_type(s, float))

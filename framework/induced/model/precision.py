@@ -12,6 +12,8 @@ from induced.model.layers import Layer
 
 _ENTRIES_AT_ONCE = 2**20
 _ROUNDING = 1e-14
+# Of a column's range. Any long table has two rows that merge by chance, at about 1e-7 of it.
+_COARSE = 1e-4
 
 
 def in_precision(values: Array, dtype: Any, keep_integers: bool = False) -> Array:
@@ -31,13 +33,23 @@ def in_precision(values: Array, dtype: Any, keep_integers: bool = False) -> Arra
     return values.astype(kind, copy=False)
 
 
-def merged_rows(x: Array, dtype: Any) -> str | None:
+def require_distinct_rows(x: Array, dtype: Any, how: str) -> None:
+    """Refuses an x whose rows merge in this dtype. `how` is the caller's way to float64."""
+    if problem := merged_rows(x, dtype, _COARSE):
+        wider = f" For float64, use {how}." if np.dtype(dtype) != np.float64 else ""
+        raise InducedError(problem + wider)
+
+
+def merged_rows(x: Array, dtype: Any, share: float = 0.0) -> str | None:
     """Words for two different rows of x that floats of this dtype cannot tell apart, if any.
 
     A row is summed with weights, so what lies below the last digit of its largest entry is lost.
+    It counts where that digit is more than `share` of the range of a column in which they differ.
     """
     if np.dtype(dtype).kind != "f" or len(x) < 2:
         return None
+    if max(x.max(), -float(x.min())) > float(np.finfo(dtype).max):
+        return None  # `in_precision` refuses it, in better words
     rows, bits = x.reshape(len(x), -1), np.finfo(dtype).nmant + 1
     mixer = np.random.default_rng(0).integers(2**63, size=rows.shape[1]) | 1
 
@@ -52,17 +64,18 @@ def merged_rows(x: Array, dtype: Any) -> str | None:
     order = np.argsort(marks, kind="stable")
     alike = np.flatnonzero(np.diff(marks[order]) == 0)
     first, second = rows[order[alike]], rows[order[alike + 1]]
-    gap = (np.maximum(first, second) - np.minimum(first, second)).max(axis=1, initial=0)
+    gaps = np.maximum(first, second) - np.minimum(first, second)
+    size = np.abs(first.astype(float)).max(axis=1, keepdims=True, initial=0)
     # Floats that differ by their own rounding, as sin(0) and sin(2 pi) do, are meant to be equal.
-    differ = gap > (_ROUNDING * np.abs(first).max(axis=1, initial=0) if x.dtype.kind == "f" else 0)
-    if not differ.any():
+    differ = gaps > (_ROUNDING * size if x.dtype.kind == "f" else 0)
+    ranges = rows.max(axis=0).astype(float) - rows.min(axis=0)
+    counts = (differ & (size * np.finfo(dtype).eps > share * ranges)).any(axis=1)
+    if not counts.any():
         return None
-    at = alike[np.argmax(differ)]
-    wider = ", or compute in float64" if np.dtype(dtype) != np.float64 else ""
+    at = alike[np.argmax(counts)]
     return (
         f"Rows {order[at]} and {order[at + 1]} of x (counting from 0) differ by too little for "
-        f"{np.dtype(dtype)} to tell them apart, so they may get equal outputs. Subtract each "
-        f"column's mean and rescale it{wider}."
+        f"{np.dtype(dtype)} to tell them apart. Subtract each column's mean and rescale it."
     )
 
 

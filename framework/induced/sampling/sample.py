@@ -13,6 +13,7 @@ from induced.core import limits
 from induced.core.checks import checked_seed, one_of, whole_number
 from induced.core.errors import InducedError, warn
 from induced.model.inputs import paired
+from induced.model.precision import merged_rows, require_distinct_rows
 from induced.sampling.cluster import cluster_workers, require_client
 from induced.sampling.collect import collect
 from induced.sampling.float_range import range_problems, too_small
@@ -30,7 +31,7 @@ def sample(
     seed: int = 0,
     method: str = "auto",
     keep: Iterable[str] = (),
-    dtype: Any = "float32",
+    dtype: Any = None,
     progress: bool | None = None,
     store: str | Path | None = None,
     client: Any = None,
@@ -43,6 +44,7 @@ def sample(
     "layers" and "weights", which add those sites to the group "prior". `method="weights"` draws
     every parameter, where "auto" integrates out those it is cheaper to do without.
     Draw k of chain c depends on the seed, and not on how many draws or chains are asked for.
+    `dtype` is by default "float32", or "float64" for an x with rows that float32 would merge.
 
     `store`, a path ending in .zarr, takes the draws as they come; the same call continues an
     interrupted run. `client` is a `dask.distributed.Client`. `y` fills "observed_data",
@@ -52,7 +54,13 @@ def sample(
     y = None if y is None else paired(inputs, to_numpy(y) if hasattr(y, "detach") else y)
     draws = whole_number("draws", draws, most=limits.DRAWS)
     chains = whole_number("chains", chains, most=limits.CHAINS)
+    stays_whole = net.root.takes_integers and inputs.values.dtype.kind in "iu"
+    if dtype is None:
+        is_merged = not stays_whole and merged_rows(inputs.values, "float32")
+        dtype = "float64" if is_merged else "float32"
     request = _request(method, keep, dtype)
+    if not stays_whole:
+        require_distinct_rows(inputs.values, request.dtype, "dtype='float64'")
     if store is not None:
         from induced.sampling.store import sample_into, stream_of  # zarr is slow to import
 

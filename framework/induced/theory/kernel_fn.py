@@ -13,7 +13,7 @@ from induced.model.kernel import Kernel
 from induced.model.layers import Layer, Serial
 from induced.model.network import Network, require_network
 from induced.model.node import is_traced
-from induced.model.precision import in_precision
+from induced.model.precision import in_precision, require_distinct_rows
 from induced.model.repeat import folded
 from induced.theory.kernels import require_same_features
 from induced.theory.mixing import mixes_positions
@@ -48,7 +48,9 @@ def kernel_fn(net: Network, x: Any, x2: Any = None, ntk: bool = False) -> jax.Ar
 
 def _as_array(x: Any, name: str) -> jax.Array:
     if not is_traced(x):
-        return jnp.asarray(in_precision(as_inputs(x, name).values, jnp.result_type(float)))
+        given, dtype = as_inputs(x, name).values, jnp.result_type(float)
+        require_distinct_rows(given, dtype, "jax.enable_x64 or induced.kernel")
+        return jnp.asarray(in_precision(given, dtype))
     values = jnp.asarray(x, float)
     require_rows(values, name)
     return values

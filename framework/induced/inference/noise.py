@@ -1,0 +1,74 @@
+"""The variance of y around f: as it is given, and as the evidence chooses it.
+
+Inside, it is an array that broadcasts to (input, neuron), with at most one axis longer than 1.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from induced.core.arrays import Array
+from induced.core.checks import real_number
+from induced.core.errors import InducedError
+from induced.inference.solve import resolution
+from induced.model.inputs import Inputs, as_numbers, paired
+
+_LEAST = 1e-8  # of y's variance
+_STEP = 0.25  # in log noise; the evidence bends over about 1, so no maximum lies hidden between
+
+
+def as_noise(noise: Any, rows: Inputs, outputs: int) -> Array:
+    """From a number, or one for each row, or one for each output."""
+    if np.ndim(noise) == 0:
+        return np.full((1, 1), real_number("noise", noise, least=0), float)
+    count, shape = len(rows.values), np.shape(noise)
+    if shape in ((count,), (count, 1)):
+        values = as_numbers(paired(rows, noise, "noise"), "noise").reshape(count, 1)
+    elif shape in ((outputs,), (1, outputs)):
+        values = as_numbers(noise, "noise").reshape(1, outputs)
+    else:
+        raise InducedError(
+            f"noise has shape {shape}. Give one variance, or one for each of the {count} rows, or "
+            f"one for each of the {outputs} outputs."
+        )
+    if (wrong := values[~(np.isfinite(values) & (values >= 0))]).size:
+        raise InducedError(f"noise must be finite and at least 0, but it holds {wrong[0]}.")
+    return values.astype(float)
+
+
+def require_learnable(noise: Array | None, rows: int) -> None:
+    if rows == 1:
+        raise InducedError("One row cannot tell noise from signal. Give noise=, a variance.")
+    if noise is not None and len(noise) > 1:
+        raise InducedError("A noise for each row cannot be learnt. Leave 'noise' out of learn.")
+
+
+def plain(noise: Array) -> Any:
+    """As the user sees it: a float, or an array with one axis."""
+    return noise.item() if noise.size == 1 else noise.ravel().copy()
+
+
+def noise_range(y: Array) -> tuple[float, float]:
+    """Where a search for the noise of these columns looks."""
+    size = float(np.mean(y**2)) or 1.0
+    return _LEAST * max(float(y.var(axis=0).mean()), _LEAST * size), 10 * size
+
+
+def likeliest_noise(variances: Array, y: Array, parts: Array) -> float:
+    """The one noise of these columns of y at which the evidence is largest.
+
+    `variances` are the kernel's eigenvalues, and `parts` is y along its eigenvectors, so a trial
+    costs one pass over the rows. The evidence may have several maxima, hence the grid.
+    """
+    squares, (least, most) = (parts**2).mean(axis=1), noise_range(y)
+    least = max(least, resolution(len(y)) * variances.max())
+
+    def loss(log_noise: float) -> float:
+        total = variances + np.exp(log_noise)
+        return float((squares / total + np.log(total)).sum())
+
+    grid = np.arange(np.log(least), np.log(max(least, most)) + _STEP, _STEP)
+    best = min(grid, key=loss)
+    bounds = max(best - _STEP, grid[0]), best + _STEP
+    return float(np.exp(optimize.minimize_scalar(loss, bounds=bounds, method="bounded").x))
