@@ -33,11 +33,16 @@ def test_new_rows_are_prepared_as_the_training_rows_were(predict, tmp_path):
     new = [[450, 0, 1, 0], [x["size"].mean(), 0, 0, 1], [700, *x.mean()[1:]], [500, 0, 0, 0]]
     x, new = ((rows - x.mean().to_numpy()) / x.std(ddof=0).to_numpy() for rows in (x.values, new))
     learnt = json.loads(out)
-    net, noise = induced.network("mlp", **learnt["options"]), (learnt["noise_std"] / y.std()) ** 2
-    f = induced.gaussian_process(net, x, (y - y.mean()) / y.std(), noise).predict(new)
+    net, (shift,), (scale,) = (
+        induced.network("mlp", **learnt["options"]),
+        learnt["shift"],
+        learnt["scale"],
+    )
+    noise = (learnt["noise_std"] / scale) ** 2
+    f = induced.gaussian_process(net, x, (y - shift) / scale, noise).predict(new)
     got = pd.read_csv("predictions.csv")
-    np.testing.assert_allclose(got["mean"], y.mean() + y.std() * f["f_mean"][:, 0], rtol=1e-7)
-    half = 1.959964 * y.std() * np.sqrt(f["f_variance"] + noise)
+    np.testing.assert_allclose(got["mean"], shift + scale * f["f_mean"][:, 0], rtol=1e-7)
+    half = 1.959964 * scale * np.sqrt(f["f_variance"] + noise)
     np.testing.assert_allclose(got["upper"] - got["lower"], 2 * half, rtol=1e-6)
     assert got["lower"][0] < 9000 + 3 * 450 + 400 < got["upper"][0]
 

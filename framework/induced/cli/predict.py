@@ -4,7 +4,6 @@ import csv
 import re
 from argparse import Namespace
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from induced.inference.gaussian_process import gaussian_process
 from induced.model.network import Network
 from induced.sampling.tree import describe
 
-_HALF_WIDTH = NormalDist().inv_cdf(0.975)
 _FORMULA = re.compile(r"\s*(?![-+]\d*\Z)[-+=@]")  # a lone sign, or -1, is none
 
 
@@ -44,19 +42,18 @@ def run(arguments: Namespace) -> Outcome:
             f"{arguments.target} differs in every row, so no class can be learnt. If it holds "
             "numbers, write them plainly and leave --likelihood out."
         )
-    is_number = likelihood == "gaussian" and data.y.dtype.kind in "biuf"
-    centre, spread = (data.y.mean(), data.y.std()) if is_number else (0, 1)
-    y = (data.y - centre) / spread if is_number else data.y
-    gp = gaussian_process(net, data.x, y, learn=("cw", "cb", "noise"), likelihood=likelihood)
+    gp = gaussian_process(net, data.x, data.y, learn=("cw", "cb"), likelihood=likelihood)
     f = gp.predict(new.x) if new else gp.leave_one_out()
-    table = _intervals(f, gp.noise, centre, spread) if is_number else _labels(f)
-    noise_std = float(spread * gp.noise**0.5)
+    table = _intervals(f) if likelihood == "gaussian" else _labels(f)
+    noise_std = float(gp.noise**0.5)
     lines = [f"Learnt a Gaussian process. The noise has standard deviation {noise_std:.4g}."]
     document = {
         "architecture": net.architecture,
         "options": describe(gp.net.options),
         "likelihood": likelihood,
         "noise_std": noise_std,
+        "shift": gp.shift.tolist(),
+        "scale": gp.scale.tolist(),
         "data": data.document,
     }
     if not new:
@@ -81,10 +78,9 @@ def _network(arguments: Namespace) -> Network:
     return net.replace(**{key: value for key, value in defaults.items() if key not in given})
 
 
-def _intervals(f: xr.Dataset, noise: float, centre: float, spread: float) -> pd.DataFrame:
-    mean = centre + spread * f["f_mean"][:, 0].to_series()
-    half = _HALF_WIDTH * spread * np.sqrt(f["f_variance"].to_numpy() + noise)
-    return pd.DataFrame({"mean": mean, "lower": mean - half, "upper": mean + half})
+def _intervals(f: xr.Dataset) -> pd.DataFrame:
+    names = {"mean": "f_mean", "lower": "y_lower", "upper": "y_upper"}
+    return pd.DataFrame({column: f[name][:, 0].to_series() for column, name in names.items()})
 
 
 def _labels(f: xr.Dataset) -> pd.DataFrame:
