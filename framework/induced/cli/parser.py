@@ -25,7 +25,7 @@ def make_parser() -> argparse.ArgumentParser:
     sample.add_argument("--chains", type=literal, default=1)
     sample.add_argument("--out", required=True, help="run.nc, or run.zarr, which resumes")
     sample.add_argument("--method", default="auto", choices=("auto", "weights"))
-    sample.add_argument("--dtype", default="float32", choices=("float32", "float64"))
+    sample.add_argument("--dtype", choices=("float32", "float64"))
     sample.add_argument("--keep", action="append", default=[], choices=("layers", "weights"))
     cluster = sample.add_mutually_exclusive_group()
     cluster.add_argument("--workers", type=literal, metavar="N", help="start a local Dask cluster")
