@@ -212,7 +212,7 @@ def test_only_judges_a_new_head():
     (finding,) = induced.diagnose(model, X, y, only="2").findings
     assert (finding.code, finding.fix) == (
         "overconfident",
-        "model = induced.tune(model, x, y=y, only='2')",
+        "induced.tune(model, x, y=y, only='2', inplace=True)",
     )
     tuned = induced.tune(model, X, y, only="2")
     assert [

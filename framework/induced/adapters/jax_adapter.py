@@ -13,7 +13,15 @@ from induced.adapters.walk import Value, Walk
 from induced.core.arrays import Array
 from induced.model.node import is_traced
 from induced.subject.adapter import Adapter
-from induced.subject.batch import Batch, as_real, is_floating, main_output, outputs_in, to_numpy
+from induced.subject.batch import (
+    Batch,
+    as_real,
+    is_floating,
+    loss_in,
+    main_output,
+    outputs_in,
+    to_numpy,
+)
 from induced.subject.graph import Graph, Node
 from induced.subject.recording import Recording
 from induced.subject.remedy import Remedy
@@ -49,6 +57,10 @@ class JaxAdapter(Adapter):
         """
         raise NotImplementedError
 
+    def in_training(self) -> "JaxAdapter":
+        """The same model, with normalisations that use the batch's statistics."""
+        return self
+
     def value(self, path: str) -> Array:
         return to_numpy(self.arrays()[path])
 
@@ -58,10 +70,9 @@ class JaxAdapter(Adapter):
         return module[0] if type(module) is tuple else module
 
     def cast(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """All parameters, with these values in the types of those that they stand in for."""
+        """All parameters, with these values typed and sharded like those they stand in for."""
         return {
-            p: jnp.asarray(values[p], own.dtype) if p in values else own
-            for p, own in self.arrays().items()
+            p: _like(own, values[p]) if p in values else own for p, own in self.arrays().items()
         }
 
     def mended(self, remedies: Iterable[Remedy], seed: Any) -> Any:
@@ -120,12 +131,14 @@ class JaxAdapter(Adapter):
     ) -> Recording:
         form = repr(batch.map(lambda array: (array.shape, array.dtype)))
         if form not in self._programs:
-            self._programs[form] = _Program(self, batch)
+            self._programs[form] = _Program(self.in_training(), batch)
         program = self._programs[form]
         recording = self.new_recording(batch, program.graph)
         signs = [recording.signs(node.shape, seed + i) for i, node in enumerate(program.ends)]
-        f, seen, (by_weight, by_node) = program.run(self.cast(values), _as_jax(batch), signs)
-        recording.output(as_real(to_numpy(f)), program.is_logits)
+        (f, loss), seen, (by_weight, by_node) = program.run(
+            self.cast(values), _as_jax(batch), signs
+        )
+        recording.output(as_real(to_numpy(f)), program.is_logits, loss)
         seen = {
             program.graph.nodes[index]: as_real(to_numpy(array)) for index, array in seen.items()
         }
@@ -140,6 +153,12 @@ class JaxAdapter(Adapter):
         for path in learning:
             recording.weight_gradient(path, to_numpy(by_weight[path]), path in keep)
         return recording
+
+
+def _like(own: Any, value: Any) -> Any:
+    new = jnp.asarray(value, own.dtype)
+    is_placed = not is_traced((own, new)) and getattr(own, "committed", False)
+    return jax.device_put(new, own.sharding) if is_placed else new
 
 
 def _as_jax(batch: Batch) -> list[Any]:
@@ -161,12 +180,14 @@ class _Program:
     """A model traced on one form of batch. It is compiled once, for all values of the weights."""
 
     def __init__(self, adapter: JaxAdapter, batch: Batch) -> None:
-        self.is_logits = False
+        self.is_logits = self.has_loss = False
 
         def outputs(one: Batch, values: dict[str, Any]) -> list[Any]:
             result = adapter.apply(values, one, None, None)
             f, self.is_logits = main_output(result)
-            return [f, *outputs_in(result)]
+            loss = loss_in(result, one)
+            self.has_loss = loss is not None
+            return [f, *outputs_in(result), *[loss] * self.has_loss]
 
         def forward(values: dict[str, Any], arrays: list[Any]) -> Any:
             return adapter.over_inputs(
@@ -209,7 +230,7 @@ class _Program:
 
     @functools.cached_property
     def run(self) -> Callable[..., Any]:
-        """Gives f, the values of the nodes to be measured, and the gradients in weights and nodes.
+        """Gives f and the loss, the values of the nodes to be measured, and all gradients.
 
         They are reduced in NumPy, which keeps the program small and quick to compile.
         """
@@ -228,14 +249,15 @@ class _Program:
 
             results = {n.index: a for n, a in self._walk(Walk(visit=visit), values, arrays)}
             ends = [results[node.index] for node in self.ends]
-            return [jnp.asarray(end, jnp.result_type(end, np.float32)) for end in ends], seen
+            loss = results[self.graph.outputs[-1].index] if self.has_loss else None
+            return [jnp.asarray(e, jnp.result_type(e, np.float32)) for e in ends], (seen, loss)
 
         def both_ways(values: Any, arrays: list[Any], signs: Any) -> Any:
             gauges = {
                 node.index: jnp.zeros(node.shape, complex if node in self.complex else float)
                 for node in self.signals
             }
-            ends, back, seen = jax.vjp(
+            ends, back, (seen, loss) = jax.vjp(
                 lambda v, g: forward(v, g, arrays), values, gauges, has_aux=True
             )
             signs = [own.astype(end.dtype) for own, end in zip(signs, ends)]
@@ -246,6 +268,6 @@ class _Program:
                 by_weight |= {path: weights[path] for path in self.outline.head_parameters}
                 own = self.outline.in_heads.intersection(self.signals)
                 by_node |= {node.index: nodes[node.index] for node in own}
-            return ends[0], seen, (by_weight, by_node)
+            return (ends[0], loss), seen, (by_weight, by_node)
 
         return jax.jit(both_ways)

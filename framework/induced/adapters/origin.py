@@ -76,6 +76,7 @@ class Origin:
             )
         self.kind: type[Adapter] = kind
         self.is_jax = issubclass(kind, JaxAdapter)
+        self.is_mutable = kind.is_mutable and not self.is_factory
         self.needs_batch = kind.needs_batch(self.example)
         self._first: tuple[Batch | None, Adapter] | None = None
 

@@ -37,7 +37,7 @@ def _of_model(arguments: Namespace) -> Outcome:
     out = checked_output(arguments, ())  # again, now that the model's own imports are known
     options = {"y": loaded.y, "likelihood": arguments.likelihood, "only": arguments.only}
     diagnosis = diagnose(
-        loaded.model, loaded.x, arguments.draws, seed, arguments.rows, None, **options
+        loaded.model, loaded.x, draws=arguments.draws, seed=seed, rows=arguments.rows, **options
     )
     command = _command(arguments, {"--seed": seed})
     page.write(page_of(diagnosis, data=loaded.sentences, command=command), out)
@@ -54,7 +54,9 @@ def _of_network(arguments: Namespace) -> Outcome:
     seed, data, target = checked_seed(arguments.seed), load_data(arguments), None
     if data.y is not None:
         net, target = _check_target(net, data, arguments, seed)
-    diagnosis = diagnose(net, data.x, draws, seed, arguments.rows, None, only=arguments.only)
+    diagnosis = diagnose(
+        net, data.x, draws=draws, seed=seed, rows=arguments.rows, only=arguments.only
+    )
     evidence = evidence_of(diagnosis)
     assert evidence is not None
     drawn = evidence.survey

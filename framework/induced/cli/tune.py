@@ -11,8 +11,10 @@ from induced.report.words import network_in_words
 from induced.sampling.tree import describe
 from induced.subject.subject import Examination
 from induced.tuning.initialisers import initialisers, remedies_as_code
+from induced.tuning.modules import with_remedies
 from induced.tuning.network_code import standard_deviations
-from induced.tuning.tune import is_built, tune, tune_module
+from induced.tuning.networks import tune_network
+from induced.tuning.tune import is_built, mend_module
 
 
 def run(arguments: Namespace) -> Outcome:
@@ -31,7 +33,7 @@ def run(arguments: Namespace) -> Outcome:
 
 
 def _network(net: Network, asked: Examination, prior: str | None, data: object) -> Outcome:
-    tuned = tune(net, asked.x, asked.seed, asked.y, asked.likelihood, asked.only, prior)
+    tuned = tune_network(net, asked, prior)
     diagnosis, code = diagnose(tuned, asked.x, seed=asked.seed), initialisers(tuned, asked.x)
     document = {
         "architecture": tuned.architecture,
@@ -45,10 +47,10 @@ def _network(net: Network, asked: Examination, prior: str | None, data: object) 
 
 
 def _module(model: object, asked: Examination, prior: str | None, data: object) -> Outcome:
-    tuned = tune_module(model, asked, prior)
-    code = remedies_as_code(
-        tuned.model if isinstance(model, Network) else model, asked, tuned.remedies
-    )
+    tuned = mend_module(model, asked, prior)
+    if isinstance(model, Network):
+        model = with_remedies(model, tuned.remedies, asked)
+    code = remedies_as_code(model, asked, tuned.remedies)
     changes = [f"  {r.path}: {r.in_words}, because {r.reason}." for r in tuned.remedies]
     parts = [f"Before\n{tuned.before!r}", "Nothing was changed."]
     if changes:
@@ -60,7 +62,8 @@ def _module(model: object, asked: Examination, prior: str | None, data: object) 
     document = {
         "before": tuned.before.to_dict(),
         "changes": [
-            {k: v for k, v in r._asdict().items() if k != "layout"} for r in tuned.remedies
+            {k: v for k, v in r._asdict().items() if k not in ("layout", "group")}
+            for r in tuned.remedies
         ],
         "diagnosis": tuned.after.to_dict(),
         "code": code,

@@ -2,36 +2,32 @@
 
 from typing import Any
 
-from induced.core import limits
-from induced.core.checks import checked_seed, whole_number
-from induced.diagnosis.arguments import taking_targets
 from induced.diagnosis.checks import run_checks
 from induced.diagnosis.subjects import as_subject
 from induced.diagnosis.verdict import Diagnosis
-from induced.subject.loss import checked_likelihood
 from induced.subject.subject import Examination
 
 
-@taking_targets
 def diagnose(
-    net: Any,
+    model: Any,
     x: Any,
+    y: Any = None,
+    *,
+    likelihood: str | None = None,
+    only: Any = None,
     draws: int | None = None,
     seed: int = 0,
     rows: int | None = None,
     progress: bool | None = None,
-    y: Any = None,
-    likelihood: str | None = None,
-    only: Any = None,
 ) -> Diagnosis:
     """Follow signals and gradients through a model before it is trained, and say what is wrong.
 
-    `net` is a network, a NumPyro model, a PyTorch, Flax or Equinox module, or a function that
+    `model` is a network, a NumPyro model, a PyTorch, Flax or Equinox module, or a function that
     makes a module. A module is judged with the values that it has, and is never changed.
 
     `x` is an array with one input a row. For a module it may also be a tuple of positional
-    arguments or a dict of keywords. `y` holds targets or class labels, for the first loss, and
-    may follow x by position. `likelihood` is "gaussian", "bernoulli" or "categorical"; by default
+    arguments or a dict of keywords. `y` holds targets or class labels, for the first loss.
+    `likelihood` is "gaussian", "bernoulli" or "categorical"; by default
     it is read from y or from the model's output. `only` lists the paths to judge.
 
     `draws` is the number of starts that are drawn from a network or a factory, by default as many
@@ -46,16 +42,10 @@ def diagnose(
     print(induced.diagnose(net, np.eye(4), draws=16))
     ```
     """
-    examination = Examination(
-        x,
-        y,
-        checked_likelihood(likelihood),
-        only,
-        None if draws is None else whole_number("draws", draws, most=limits.DRAWS_IN_MEMORY),
-        checked_seed(seed),
-        None if rows is None else whole_number("rows", rows, most=limits.REPORT_ROWS),
-        progress,
-    )
-    subject = as_subject(net)
+    return examine(model, Examination(x, y, likelihood, only, draws, seed, rows, progress))
+
+
+def examine(model: Any, examination: Examination) -> Diagnosis:
+    subject = as_subject(model)
     profile = subject.profile(examination)
-    return Diagnosis(run_checks(profile), profile, net, subject, examination)
+    return Diagnosis(run_checks(profile), profile, model, subject, examination)

@@ -21,10 +21,11 @@ from induced.montecarlo.signals import THEORY_ROWS, Measurements, measure_at_tap
 from induced.montecarlo.survey import CHAINS, choose_rows
 from induced.report.words import network_in_words
 from induced.subject.batch import Batch
-from induced.subject.loss import as_targets, first_loss
+from induced.subject.loss import as_targets, first_loss, typical_loss
 from induced.subject.modules import ONE_ROW, ModuleSubject
 from induced.subject.paths import checked_only, is_inside
 from induced.subject.profile import PARAMETER_COLUMNS, SIGNAL_COLUMNS, Advice, Loss, Profile, table
+from induced.subject.standardising import standardising
 from induced.subject.subject import Examination
 
 ROWS = 32
@@ -48,6 +49,11 @@ class NetworkAdvice(Advice):
             return f"# in your model, {'raise' if log_gain < 0 else 'lower'} {whose} weight scale"
         factor = math.exp(-log_gain / max(layers - 1, 1) / 2)
         return f"scale *= {factor:.3g}  # {whose} weight standard deviation, in your model"
+
+    def recentre(self) -> str:
+        if self.is_tunable:
+            return self.tune()
+        return "# that is mostly a constant: narrow the prior on the bias, not on the weights"
 
     def restart(self) -> str:
         if self.is_tunable:
@@ -107,7 +113,7 @@ class NetworkSubject:
         loss = _loss(drawn.f, _targets(inputs, rows, examination), examination)
         # A network is tuned as a whole.
         arguments = replace(examination, only=None).arguments
-        return replace(profile, loss=loss, advice=replace(self.advice, arguments=arguments))
+        return replace(profile, loss=loss, advice=replace(profile.advice, arguments=arguments))
 
     @functools.cached_property
     def _measured(self) -> dict[int, tuple[Examination, Measurements]]:
@@ -146,9 +152,7 @@ def _targets(inputs: Inputs, rows: Inputs, examination: Examination) -> Array | 
 
 def _loss(f: Array, y: Array | None, examination: Examination) -> Loss | None:
     draws = f.reshape(-1, *f.shape[2:])[:_LOSS_DRAWS]
-    losses = [found for each in draws if (found := first_loss(each, y, examination.likelihood))]
-    firsts = np.nan_to_num([loss.first for loss in losses], nan=np.inf, posinf=np.inf)
-    return losses[0]._replace(first=float(np.median(firsts))) if losses else None
+    return typical_loss([first_loss(each, y, examination.likelihood) for each in draws])
 
 
 def tap_profile(
@@ -197,10 +201,9 @@ def tap_profile(
         draws=len(drawn.log_second),
         rows=len(x),
         averages_draws="draws" in signals.sources.values(),
-        data_variance=float(np.mean(np.square(x, dtype=float))) if is_data else None,
         unseen_share=unseen,
         notes=tuple(notes),
         sources=signals.sources | {"fluctuation": "draws", "dead": "draws"},
         why_draws=signals.why_draws,
-        advice=advice,
+        advice=replace(advice, standardise=standardising(x) if is_data else ""),
     )

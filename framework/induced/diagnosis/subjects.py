@@ -10,6 +10,7 @@ from induced.diagnosis.networks import NetworkAdvice, NetworkSubject
 from induced.model.network import Network, require_network
 from induced.report.words import network_in_words
 from induced.subject.modules import ModuleSubject
+from induced.subject.profile import Advice
 from induced.subject.subject import Subject
 
 _INPUT_NAMES = ("x", "X", "inputs", "data", "features")
@@ -30,7 +31,7 @@ def as_subject(model: Any) -> Subject:
 def module_subject(origin: Origin) -> ModuleSubject:
     # A JAX factory that takes no key makes the same module every time.
     is_random = origin.is_factory and (origin.takes_key or origin.needs_batch or not origin.is_jax)
-    return ModuleSubject(origin.name, origin.start, is_random)
+    return ModuleSubject(origin.name, origin.start, is_random, Advice(is_mutable=origin.is_mutable))
 
 
 def prior_subject(net: ModuleNetwork) -> ModuleSubject:

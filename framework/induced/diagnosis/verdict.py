@@ -163,10 +163,8 @@ class Diagnosis:
         for finding in self.findings:
             lines += [f"  {finding.code}{place_in_words(finding)}: {finding.message}"]
             lines += [f"    fix: {finding.fix}"]
-        if (loss := self.profile.loss) and all(f.code != "overconfident" for f in self.findings):
-            lines += [
-                f"The first loss is {loss.first:.3g}, and a constant guess has {loss.constant:.3g}."
-            ]
+        if (loss := self.profile.loss) and not any(f.value is loss.first for f in self.findings):
+            lines += [loss.in_words] * math.isfinite(loss.first)
         return "\n".join([*lines, self.method_in_words, *self.notes])
 
     def _repr_html_(self) -> str:

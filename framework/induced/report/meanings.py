@@ -12,6 +12,7 @@ MEANINGS = {
     "not_finite": "One step of training spreads it to every weight.",
     "uninitialised": "Such values differ from run to run. If you load a checkpoint over them, "
     "diagnose the loaded model.",
+    "no_targets": "One such batch puts NaN into the loss.",
     "no_gradient": "If it is meant to stay fixed, freeze it or leave it out of only=.",
     "symmetric": "The layer stays as narrow as its number of different neurons.",
     "dead": "Nothing before that layer reaches the output. Check too that the batch is like "

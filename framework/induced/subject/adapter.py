@@ -13,7 +13,7 @@ from induced.subject.batch import Batch, Padding
 from induced.subject.gradients import RowGradients
 from induced.subject.graph import Graph, WeightUse
 from induced.subject.recording import Recording
-from induced.subject.remedy import Remedy
+from induced.subject.remedy import Remedy, applied
 
 
 class Parameter(NamedTuple):
@@ -31,7 +31,7 @@ class Parameter(NamedTuple):
 
 
 class Adapter:
-    """One model of one library. No method may change the model.
+    """One model of one library. No method but `overwrite` may change the model.
 
     Parameters go by their dotted paths. `values` always holds NumPy arrays that stand in for
     some of them.
@@ -43,6 +43,9 @@ class Adapter:
 
     # Whether `building` can show what a factory leaves uninitialised.
     marks_memory: ClassVar[bool] = False
+
+    # Whether the library's models can be changed in place, by `overwrite`.
+    is_mutable: ClassVar[bool] = False
 
     def __init__(self, model: Any, batch: Batch | None = None, seed: Any = 0) -> None:
         """`batch` and `seed` are for models that make their parameters from an input."""
@@ -87,13 +90,16 @@ class Adapter:
         """A copy of the model, of the kind that the user gave."""
         raise NotImplementedError
 
+    def overwrite(self, values: Mapping[str, Array]) -> None:
+        """Write into the parameters of the user's own model, so that its optimiser sees them."""
+        raise NotImplementedError
+
+    def require_mendable(self) -> None:
+        """Refuse a model that `tune` would harm."""
+
     def mended(self, remedies: Iterable[Remedy], seed: Any) -> Any:
         """A copy of the model with the remedies applied."""
-        values: dict[str, Array] = {}
-        for remedy in remedies:
-            old = values[remedy.path] if remedy.path in values else self.value(remedy.path)
-            values[remedy.path] = remedy.apply(old, seed)
-        return self.with_values(values)
+        return self.with_values(applied(remedies, self.value, seed))
 
     def graph(self, batch: Batch) -> Graph:
         """The operations of a forward pass."""

@@ -90,6 +90,14 @@ def main_output(result: Any) -> tuple[Any, bool]:
     return next((array for array in floats if len(array.shape)), floats[0]), False
 
 
+def loss_in(result: Any, batch: "Batch") -> Any:
+    """The scalar named `loss`; or, given `labels`, one that leads a tuple. Otherwise None."""
+    loss: Any = result.get("loss") if isinstance(result, Mapping) else getattr(result, "loss", None)
+    if type(result) is tuple and result and "labels" in batch.keywords:
+        loss = result[0]
+    return loss if is_array(loss) and is_floating(loss) and not len(loss.shape) else None
+
+
 @dataclass(frozen=True)
 class Batch:
     """What a model is called with: `model(*arguments, **keywords)`."""

@@ -1,7 +1,8 @@
 """The first loss of outputs f, beside that of a constant guess."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from induced.subject.profile import Loss
 LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
 _ENTRIES = 2**20  # of f; more would not change the verdict
 _ANY_CLASS = "classes taken at random, since no y was given"
+# Ours is taken on a sample of the rows. A model's own that is further off is another kind of loss.
+_ALIKE = {"rel_tol": 0.25, "abs_tol": 0.25}
 
 
 def as_targets(y: Any) -> Array:
@@ -43,33 +46,65 @@ def first_loss(
     is_squashed: bool = False,
     tokens: Sequence[Array] = (),
     padding: Padding = Padding(),  # noqa: B008
+    own: float | None = None,
 ) -> Loss | None:
     """None where nothing tells what f is for.
 
     `is_squashed` says that an activation follows the last layer, so f may be probabilities.
     `tokens` are the integer inputs, if a table that they look up is as long as f is wide.
+    `own` is the loss that the model itself gave.
     """
-    if f.ndim == 0:
-        return None
-    text = next((t for t in reversed(tokens) if t.shape == f.shape[:-1]), None)
-    words = "y"
-    # Labels that are the input itself are meant to be shifted by one.
-    if text is not None and text.ndim > 1 and (y is None or _repeats(y, text)):
-        following = np.roll(text, -1, axis=1).astype(int)
+
+    def by(y: Array | None, words: str) -> Loss | None:
+        kind = likelihood or (_likelihood_of(f, y) if y is not None else None)
+        kind = kind or ("categorical" if is_logits or tokens else None)
+        if f.ndim == 0 or kind is None or (kind == "gaussian" and y is None):
+            return None
+        with np.errstate(all="ignore"):
+            if kind == "categorical" and f.ndim > 1 and f.shape[-1] > 1:
+                return _categorical(f, y, words, padding)
+            return _by_entry(f, y, kind, is_squashed, padding)
+
+    readings = _readings(y, next((t for t in reversed(tokens) if t.shape == f.shape[:-1]), None))
+    if own is None:
+        return by(*next(readings))
+    guesses: list[Loss] = []
+    for reading in readings:
+        with contextlib.suppress(InducedError):  # only the model need know what its labels mean
+            guesses += filter(None, [by(*reading)])
+    nearest = min(guesses, key=lambda guess: abs(guess.first - own), default=None)
+    nearest = nearest or Loss("", own, math.nan, "what the model chose")
+    is_alike = math.isclose(nearest.first, own, **_ALIKE)
+    return nearest._replace(first=own, constant=nearest.constant if is_alike else math.nan)
+
+
+def typical_loss(draws: Sequence[Loss | None]) -> Loss | None:
+    """That of the median draw."""
+    losses = sorted(filter(None, draws), key=lambda loss: (math.isnan(loss.first), loss.first))
+    return losses[len(losses) // 2] if losses else None
+
+
+def _readings(y: Array | None, text: Array | None) -> Iterator[tuple[Array | None, str]]:
+    """What the targets may be, the likeliest first. `text` is the tokens that f has a row for."""
+    is_text = text is not None and text.ndim > 1
+    if text is not None and is_text and (y is None or _repeats(y, text)):
+        # Labels that are the input itself are meant to be shifted by one.
+        following = _shifted(text if y is None else y)
         # A tied head favours the token that it has just read, so a repeat would flatter it.
         following[following == text] = -1
-        following[:, -1] = -1
-        y, words = (following, "the next tokens") if (following >= 0).any() else (None, words)
-    if likelihood is None and y is not None:
-        likelihood = _likelihood_of(f, y)
-    elif likelihood is None and (is_logits or tokens):
-        likelihood = "categorical"
-    if likelihood is None or (likelihood == "gaussian" and y is None):
-        return None
-    with np.errstate(all="ignore"):
-        if likelihood == "categorical" and f.ndim > 1 and f.shape[-1] > 1:
-            return _categorical(f, y, words, padding)
-        return _by_entry(f, y, likelihood, is_squashed, padding)
+        if (following >= 0).any():
+            yield following, "the next tokens"
+    yield y, "y"
+    if y is not None and is_text and y.ndim > 1:
+        yield _shifted(y), "the next tokens"
+
+
+def _shifted(labels: Array) -> Array:
+    return np.pad(
+        labels[:, 1:].astype(int),
+        [(0, 0), (0, 1)] + [(0, 0)] * (labels.ndim - 2),
+        constant_values=-1,
+    )
 
 
 def _repeats(y: Array, text: Array) -> bool:
@@ -111,6 +146,8 @@ def _categorical(f: Array, y: Array | None, words: str, padding: Padding) -> Los
     labels = np.zeros(f.shape[:-1], int) if y is None else y.reshape(f.shape[:-1]).astype(int)
     rows = padding.without(np.arange(labels.size).reshape(*labels.shape, 1)).ravel()
     rows = rows[labels.ravel()[rows] >= 0]  # a negative label means "leave out"
+    if not len(rows):
+        return Loss("categorical", math.nan, math.log(classes), words, has_targets=False)
     rows = rows[:: max(1, len(rows) // max(64, _ENTRIES // classes))]
     logits = f[np.unravel_index(rows, labels.shape)].astype(np.result_type(f, np.float32))
     if (logits >= 0).all() and np.allclose(logits.sum(axis=1), 1, atol=0.02):
@@ -123,7 +160,8 @@ def _categorical(f: Array, y: Array | None, words: str, padding: Padding) -> Los
     top = logits.max(axis=1)
     losses = np.log(np.exp(logits - top[:, None]).sum(axis=1)) + top - chosen
     targets = _ANY_CLASS if y is None else words
-    return Loss("categorical", float(losses.mean()), math.log(classes), targets)
+    first, even = float(losses.mean()), math.log(classes)
+    return Loss("categorical", first, even, targets, first - even)
 
 
 def _by_entry(
@@ -134,8 +172,11 @@ def _by_entry(
     targets = np.full(f.shape, 0.5) if y is None else y.reshape(f.shape)
     f, targets = (padding.without(values).astype(float) for values in (f, targets))
     if likelihood == "gaussian":
+        first, silent = np.mean((f - targets) ** 2), np.mean(targets**2)
+        constant = targets.reshape(-1, f.shape[-1] if f.ndim > 1 else 1).var(axis=0).mean()
         # Against 0, not y's mean: a start is not overconfident because y is not centred.
-        return Loss(likelihood, float(np.mean((f - targets) ** 2)), float(np.mean(targets**2)), "y")
+        excess = float(np.log(first / silent)) if silent else math.nan
+        return Loss(likelihood, float(first), float(constant), "y", excess)
     if targets.min() < 0 or targets.max() > 1:
         raise InducedError(
             f"y runs from {targets.min():g} to {targets.max():g}, but a bernoulli likelihood "
@@ -144,4 +185,5 @@ def _by_entry(
     if is_squashed and f.min() >= 0 and f.max() <= 1:
         f = special.logit(f.clip(1e-7, 1 - 1e-7))
     first = float(np.mean(np.logaddexp(0, f) - targets * f))
-    return Loss("bernoulli", first, math.log(2), _ANY_CLASS if y is None else "y")
+    words = _ANY_CLASS if y is None else "y"
+    return Loss("bernoulli", first, math.log(2), words, first - math.log(2))

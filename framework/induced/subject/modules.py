@@ -12,10 +12,9 @@ from scipy import special
 from induced.core.arrays import Array
 from induced.core.progress import bar_if_slow
 from induced.model.inputs import paired
-from induced.subject import measures
 from induced.subject.batch import Batch, is_floating, to_numpy
 from induced.subject.calling import ModelRaised, draw_seed
-from induced.subject.loss import as_targets
+from induced.subject.loss import as_targets, typical_loss
 from induced.subject.paths import checked_only, owner, pattern
 from induced.subject.profile import (
     LEARNING,
@@ -27,6 +26,7 @@ from induced.subject.profile import (
 )
 from induced.subject.remedy import Remedy
 from induced.subject.signals import Row
+from induced.subject.standardising import standardising
 from induced.subject.start import Measured, Start, inputs_differ, measure
 from induced.subject.subject import Examination
 
@@ -107,15 +107,14 @@ class ModuleSubject:
             for p, row in first.parameters.items()
         ]
         parameters = dict(zip(first.parameters, rows))
-        losses = [d.loss for d in draws if d.loss]
-        loss = (
-            losses[0]._replace(first=float(np.median([each.first for each in losses])))
-            if losses
-            else None
-        )
+        loss = typical_loss([d.loss for d in draws])
         main = first.routes[0]
         reads_tokens = bool(main) and signals[main[0]]["kind"] == "lookup"
-        data = to_numpy(batch.first).astype(float)
+        if not reads_tokens:
+            line = standardising(
+                to_numpy(batch.first), len(batch.arrays) == 1 > len(batch.keywords)
+            )
+            advice = replace(advice, standardise=line)
         return Profile(
             table(signals, SIGNAL_COLUMNS),
             tuple(first.routes),
@@ -124,7 +123,6 @@ class ModuleSubject:
             draws=len(draws),
             rows=batch.rows,
             loss=loss,
-            data_variance=None if reads_tokens else math.exp(measures.log_mean_square(data)),
             unseen_share=_unseen_share(parameters, first),
             notes=(*notes, *_notes(parameters, first, batch, loss is not None)),
             sources=dict.fromkeys(

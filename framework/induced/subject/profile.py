@@ -80,12 +80,20 @@ def table(
 
 
 class Loss(NamedTuple):
-    """The first loss, beside that of a constant guess."""
+    """The first loss, beside that of a constant guess. NaN stands for what is not known."""
 
-    likelihood: str
+    likelihood: str  # empty where only the model knows what its loss is
     first: float
-    constant: float
+    constant: float  # of even odds, or of y's mean
     targets: str  # in words: what it was measured against
+    excess: float = math.nan  # over outputs of 0; for squared errors, the logarithm of their ratio
+    has_targets: bool = True  # some label counts
+
+    @property
+    def in_words(self) -> str:
+        if math.isnan(self.constant):
+            return f"The model's own loss is {self.first:.3g}."
+        return f"The first loss is {self.first:.3g}, and a constant guess has {self.constant:.3g}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,12 +102,20 @@ class Advice:
 
     variable: str = "model"
     arguments: str = "x"  # those that the model was examined with
+    is_mutable: bool = False
+    standardise: str = ""  # for an x that is far from the scale of 1; else empty
 
     def tune(self) -> str:
+        if self.is_mutable:  # a copy would be unknown to an optimiser that is already made
+            return f"induced.tune({self.variable}, {self.arguments}, inplace=True)"
         return f"{self.variable} = induced.tune({self.variable}, {self.arguments})"
 
     def rescale(self, log_gain: float, layers: int, whose: str = "each hidden layer's") -> str:
         """For a variance that changes by exp(log_gain) over so many layers."""
+        return self.tune()
+
+    def recentre(self) -> str:
+        """For a layer whose output is large, and mostly the same for all inputs."""
         return self.tune()
 
     def restart(self) -> str:
@@ -139,7 +155,6 @@ class Profile:
     rows: int = 1
     averages_draws: bool = False  # figures are means over draws, which rare draws can carry
     loss: Loss | None = None
-    data_variance: float | None = None  # the mean square of x, unless x is tokens
     unseen_share: float = 0.0  # of the parameters
     notes: tuple[str, ...] = ()  # what was not seen or not checked
     sources: Mapping[str, str] = field(default_factory=dict)  # "theory", "draws" or "values"
@@ -150,6 +165,11 @@ class Profile:
     HEALTHY_GAIN: ClassVar = 1e4
     # A typical draw then has a third of the mean variance, and one in twenty is off 20-fold.
     HEALTHY_FLUCTUATION: ClassVar = 1.5
+
+    @property
+    def judges_outputs(self) -> bool:
+        """Whether the loss says if the outputs are too large."""
+        return self.loss is not None and not math.isnan(self.loss.excess)
 
     @functools.cached_property
     def parameters(self) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import numpy as np
 
 from induced.core.arrays import Array, Shape
 from induced.subject import measures
-from induced.subject.batch import Padding, main_output, outputs_in, to_numpy
+from induced.subject.batch import Padding, loss_in, main_output, outputs_in, to_numpy
 from induced.subject.graph import Graph, Node
 from induced.subject.routes import Outline
 
@@ -48,9 +48,11 @@ class Recording:
     strays: dict[str, Shape] = field(default_factory=dict)  # trainable, used, but not listed
     f: Array = field(default_factory=lambda: np.zeros(0))
     is_logits: bool = False
+    own_loss: float | None = None
 
     find_output = staticmethod(main_output)
     find_outputs = staticmethod(outputs_in)
+    find_loss = staticmethod(loss_in)
 
     def signal(self, node: Node, value: Any) -> None:
         """A node that is a layer, a join, a module's output, or f."""
@@ -116,9 +118,10 @@ class Recording:
         if keep:
             self.weight_gradients[path] = to_numpy(value).copy()
 
-    def output(self, f: Any, is_logits: bool) -> None:
-        """f, as `find_output` picks it from the result."""
+    def output(self, f: Any, is_logits: bool, loss: Any = None) -> None:
+        """f and the model's own loss, as `find_output` and `find_loss` pick them."""
         self.f, self.is_logits = to_numpy(f), is_logits
+        self.own_loss = None if loss is None else float(to_numpy(loss).mean())
 
     @functools.cached_property
     def outline(self) -> Outline:

@@ -1,7 +1,7 @@
 """A change to one parameter, as data. Applying it and printing it read the same record."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,9 @@ class Remedy(NamedTuple):
     deviation), "repair" (the same for the entries that are not finite, about the mean that
     `layout` may hold) or "orthogonal" (draw
     again, with singular values `value`; `layout` then holds the further arguments of `mended`).
+
+    `tune` drops each remedy that the result does not need. Those that name the same `group` are
+    kept or dropped together, where a part of them would pass the checks and yet be a poor start.
     """
 
     path: str
@@ -21,6 +24,7 @@ class Remedy(NamedTuple):
     value: float
     reason: str
     layout: tuple[Any, ...] = ()
+    group: str = ""
 
     def apply(self, old: Any, seed: int) -> Any:
         return mended(
@@ -37,6 +41,15 @@ class Remedy(NamedTuple):
             "repair": f"NaN and inf replaced from N({sum(self.layout[:1]):.3g}, {{:.3g}}^2)",
             "orthogonal": f"drawn as {kind}, with gain {{:.3g}}",
         }[self.action].format(self.value)
+
+
+def applied(remedies: Iterable[Remedy], value: Callable[[str], Any], seed: int) -> dict[str, Any]:
+    """The new value of each parameter that changes. `value(path)` gives the old one."""
+    values: dict[str, Any] = {}
+    for remedy in remedies:
+        old = values[remedy.path] if remedy.path in values else value(remedy.path)
+        values[remedy.path] = remedy.apply(old, seed)
+    return values
 
 
 def combined(remedies: Iterable[Remedy]) -> tuple[Remedy, ...]:

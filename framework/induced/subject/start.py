@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +19,7 @@ from induced.subject.learning import Learning, find_learning
 from induced.subject.loss import first_loss
 from induced.subject.paths import is_inside
 from induced.subject.profile import Loss
-from induced.subject.remedy import Remedy
+from induced.subject.remedy import Remedy, applied
 from induced.subject.routes import Outline
 from induced.subject.signals import Row, SignalTable
 
@@ -35,14 +35,10 @@ class Start:
     def value(self, path: str) -> Array:
         return self.values[path] if path in self.values else self.adapter.value(path)
 
-    def mended(self, remedies: Iterable[Remedy], seed: int) -> "Start":
-        values, uninitialised = dict(self.values), set(self.uninitialised)
-        for remedy in remedies:
-            old = values[remedy.path] if remedy.path in values else self.adapter.value(remedy.path)
-            values[remedy.path] = remedy.apply(old, seed)
-            if remedy.action != "scale":
-                uninitialised.discard(remedy.path)
-        return Start(self.adapter, values, frozenset(uninitialised))
+    def mended(self, remedies: Sequence[Remedy], seed: int) -> "Start":
+        values = {**self.values, **applied(remedies, self.value, seed)}
+        renewed = {remedy.path for remedy in remedies if remedy.action != "scale"}
+        return Start(self.adapter, values, self.uninitialised - renewed)
 
 
 @dataclass(frozen=True)
@@ -112,6 +108,7 @@ def measure(
         is_squashed=table.ends_in_activation,
         tokens=[to_numpy(a) for a in _tokens(batch)] if has_table else [],
         padding=first.padding,
+        own=first.own_loss,
     )
     return Measured(signals, table.routes, rows, loss, first.outline)
 

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from induced.core import limits
+from induced.core.checks import checked_seed, whole_number
+from induced.core.errors import InducedError
+from induced.subject.loss import checked_likelihood
 from induced.subject.profile import Profile
 
 
@@ -18,6 +22,17 @@ class Examination:
     seed: int = 0
     rows: int | None = None
     progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.y, int | float):
+            raise InducedError(
+                f"y must hold a target for each row, got {self.y!r}. Pass draws and seed by name."
+            )
+        checked_likelihood(self.likelihood)
+        object.__setattr__(self, "seed", checked_seed(self.seed))
+        for name, most in (("draws", limits.DRAWS_IN_MEMORY), ("rows", limits.REPORT_ROWS)):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, whole_number(name, value, most=most))
 
     @property
     def arguments(self) -> str:

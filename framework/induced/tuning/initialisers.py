@@ -4,21 +4,23 @@ from typing import Any
 
 from induced.adapters.module import ModuleNetwork
 from induced.adapters.origin import Origin
-from induced.core.checks import checked_seed
-from induced.diagnosis.arguments import taking_targets
 from induced.subject.batch import Batch
-from induced.subject.loss import checked_likelihood
 from induced.subject.remedy import Remedy
 from induced.subject.subject import Examination
 from induced.tuning.module_code import module_code
 from induced.tuning.modules import prior_as_remedies
 from induced.tuning.network_code import network_code
-from induced.tuning.tune import is_built, tune_module
+from induced.tuning.tune import is_built, mend_module
 
 
-@taking_targets
 def initialisers(
-    net: Any, x: Any, y: Any = None, likelihood: str | None = None, only: Any = None, seed: int = 0
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    likelihood: str | None = None,
+    only: Any = None,
+    seed: int = 0,
 ) -> str:
     """Python source that initialises a variable named `model`, without importing `induced`.
 
@@ -26,12 +28,11 @@ def initialisers(
     library. For a network, it draws from the prior that the network has, so tune that first.
     The code checks the model's parameters before it changes any.
     """
-    if is_built(net):
-        return network_code(net, x)
-    asked = Examination(x, y, checked_likelihood(likelihood), only, seed=checked_seed(seed))
-    return remedies_as_code(
-        net, asked, () if isinstance(net, ModuleNetwork) else tune_module(net, asked).remedies
-    )
+    if is_built(model):
+        return network_code(model, x)
+    asked = Examination(x, y, likelihood, only, seed=seed)
+    new = () if isinstance(model, ModuleNetwork) else mend_module(model, asked).remedies
+    return remedies_as_code(model, asked, new)
 
 
 def remedies_as_code(model: Any, asked: Examination, new: tuple[Remedy, ...]) -> str:

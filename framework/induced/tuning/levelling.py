@@ -15,11 +15,12 @@ _BIAS_SHARE = 0.1  # of a layer's variance; more would be scaled as if it were s
 
 
 class Aim(NamedTuple):
-    """A variance outside least to most is brought to `target`."""
+    """A variance outside least to most is brought to `target`, by remedies of this `group`."""
 
     target: float
     least: float = 0.0
     most: float = math.inf
+    group: str = ""
 
 
 def levelled(trial: Trial, aims: Callable[[Trial], Mapping[int, Aim]], reason: str) -> Trial:
@@ -54,7 +55,7 @@ def _zero_biases(trial: Trial, aims: Mapping[int, Aim], reason: str) -> Iterator
             limit = _BIAS_SHARE * math.exp(min(signal.log_variance, math.log(aim.target)))
             for path in trial.having(signal, "bias", "shift"):
                 if trial.may_change(path) and trial.mean_square(path) > limit:
-                    yield Remedy(path, "fill", 0.0, reason)
+                    yield Remedy(path, "fill", 0.0, reason, group=aim.group)
 
 
 def _factors(
@@ -62,6 +63,7 @@ def _factors(
 ) -> Iterator[Remedy]:
     shifts = np.zeros(len(trial.signals))  # what this pass will add to each log variance
     wanted: dict[str, list[float]] = {}
+    groups: dict[str, str] = {}
     for at, signal in enumerate(trial.signals):
         if signal.fed_by and signal.kind not in ("norm", "recurrent"):
             before = np.array([trial.signals[i].log_variance for i in signal.fed_by])
@@ -78,8 +80,9 @@ def _factors(
             step = math.log(aims[at].target) - foreseen if is_off else 0.0
             shifts[at] += step
             wanted.setdefault(paths[0], []).append(step)
+            groups[paths[0]] = aims[at].group
     for path, steps in wanted.items():
         # A weight that is used several times, as in a scan, takes one factor for all.
         if abs(np.sum(steps)) > _TOLERANCE:
             changed.add(path)
-            yield Remedy(path, "scale", math.exp(np.mean(steps) / 2), reason)
+            yield Remedy(path, "scale", math.exp(np.mean(steps) / 2), reason, group=groups[path])

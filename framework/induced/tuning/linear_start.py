@@ -44,7 +44,7 @@ def _chains(trial: Trial, route: tuple[int, ...]) -> Iterator[list[Any]]:
         weights = trial.having(signal, "weight")
         if signal.kind != "map" or len(weights) != 1 or not trial.may_change(weights[0]):
             return False
-        use = trial.uses.get(weights[0])
+        use = trial.graph.uses.get(weights[0])
         return (
             bool(use and None not in (use.outputs, use.inputs))
             and not trial.parameters[weights[0]].ties
@@ -59,14 +59,14 @@ def _started(trial: Trial, chains: list[list[Any]], paired: bool) -> Trial:
     for chain in chains:
         for signal in chain:
             (path,) = trial.having(signal, "weight")
-            use, shape = trial.uses[path], trial.parameters[path].shape
+            use, shape = trial.graph.uses[path], trial.parameters[path].shape
             assert use.outputs is not None and use.inputs is not None
             pairs_outputs = paired and signal is not chain[-1] and shape[use.outputs] > 1
             pairs_inputs = paired and signal is not chain[0] and shape[use.inputs] > 1
             layout = use.outputs, use.inputs, use.window, pairs_outputs, pairs_inputs
-            remedies.append(Remedy(path, "orthogonal", 1.0, _REASON, layout))
+            remedies.append(Remedy(path, "orthogonal", 1.0, _REASON, layout, chain[0].path))
             remedies += [
-                Remedy(b, "fill", 0.0, _REASON)
+                Remedy(b, "fill", 0.0, _REASON, group=chain[0].path)
                 for b in trial.having(signal, "bias")
                 if trial.mean_square(b)
             ]
@@ -77,7 +77,7 @@ def _started(trial: Trial, chains: list[list[Any]], paired: bool) -> Trial:
             # The first activation is the one that is sure to see a signal.
             offset = float(np.nan_to_num(trial.signals[chain[0].Index].offset)) * paired
             k = chain_variance(len(chain), offset)
-            found |= {signal.Index: Aim(k, k / 1.25, k * 1.25) for signal in chain}
+            found |= {signal.Index: Aim(k, k / 1.25, k * 1.25, chain[0].path) for signal in chain}
         return found
 
     return levelled(trial.after(remedies), aims, _REASON)

@@ -19,7 +19,17 @@ def mend(trial: Trial, may_restart: bool) -> Trial:
         # Pushing a fault deeper is worth a change only if it is cleared in the end.
         if [count for count, _ in trial.badness] < [count for count, _ in settled.badness]:
             settled = trial
-    return settled
+    return _without_needless(settled)
+
+
+def _without_needless(trial: Trial) -> Trial:
+    """A proposal may change more than its finding needs, and a later one may do its work too."""
+    groups = dict.fromkeys(remedy.group or remedy.path for remedy in trial.subject.remedies)
+    for group in groups:
+        rest = [r for r in trial.subject.remedies if (r.group or r.path) != group]
+        if rest and (without := trial.holding(rest)).badness <= trial.badness:
+            trial = without if without.codes <= trial.codes else trial
+    return trial
 
 
 def _best(trial: Trial, proposals: Iterator[Trial]) -> Trial:

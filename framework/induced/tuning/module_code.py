@@ -51,7 +51,7 @@ def module_code(origin: Origin, batch: Batch, remedies: Sequence[Remedy], seed: 
     parameters = origin.adapter(batch, seed).parameters()
     rows = [
         f"    {(path, parameters[path].shape, action, float(value), layout)!r},  # {_one_line(why)}"
-        for path, action, value, why, layout in remedies
+        for path, action, value, why, layout, _ in remedies
     ]
     module = origin.example[0] if type(origin.example) is tuple else origin.example
     is_module = f"type(model) is tuple or type(model).__name__ == {type(module).__name__!r}"

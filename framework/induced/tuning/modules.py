@@ -9,18 +9,17 @@ from induced.adapters.module import ModuleNetwork, network_of
 from induced.adapters.origin import MendedFactory, Origin
 from induced.diagnosis.subjects import module_subject, prior_subject
 from induced.subject.batch import Batch
-from induced.subject.remedy import Remedy, combined
+from induced.subject.remedy import Remedy, applied, combined
 from induced.subject.subject import Examination
+from induced.subject.trained import trained_among
 from induced.tuning.mending import mend
 from induced.tuning.trial import Trial
 
 _SEARCH_DRAWS = 5
 
 
-def mend_module(
-    model: Any, examination: Examination, may_restart: bool
-) -> tuple[Any, tuple[Remedy, ...], Trial]:
-    """The mended model, the remedies, and the model as it was.
+def search(model: Any, examination: Examination, may_restart: bool) -> tuple[Trial, Trial]:
+    """The model as it was, and with its remedies.
 
     `may_restart` matters only to a prior: whether it may give way to orthogonal weights.
     """
@@ -32,15 +31,32 @@ def mend_module(
         if subject.is_random:
             trial = Trial.of(subject, replace(examination, draws=_SEARCH_DRAWS, progress=False))
             trial = trial if trial.codes >= first.codes - {"too_narrow"} else first
+        if examination.only is None:
+            trial = replace(trial, trained=_trained(trial))
         trial = mend(trial, may_restart or not is_network or origin.is_factory)
-    remedies, batch = trial.subject.remedies, Batch.of(examination.x)
-    if is_network:
-        result = _mended_network(model, remedies, batch) if remedies else model
-    elif origin.is_factory:
-        result = mended_factory(origin, remedies, batch) if remedies else model
-    else:
-        result = origin.adapter(batch, examination.seed).mended(remedies, examination.seed)
-    return result, remedies, first
+    return first, trial
+
+
+def _trained(trial: Trial) -> frozenset[str]:
+    start = trial.subject.start(Batch.of(trial.examination.x), trial.examination.seed)
+    paths = dict.fromkeys([*trial.graph.used, *start.adapter.parameters()])
+    return trained_among(list(paths), start.value)
+
+
+def with_remedies(
+    model: Any, remedies: tuple[Remedy, ...], examination: Examination, inplace: bool = False
+) -> Any:
+    batch, seed = Batch.of(examination.x), examination.seed
+    if isinstance(model, ModuleNetwork):
+        return _mended_network(model, remedies, batch) if remedies else model
+    origin = Origin(model)
+    if origin.is_factory:
+        return mended_factory(origin, remedies, batch) if remedies else model
+    adapter = origin.adapter(batch, seed)
+    if not inplace:
+        return adapter.mended(remedies, seed)
+    adapter.overwrite(applied(remedies, adapter.value, seed))
+    return model
 
 
 def mended_factory(origin: Origin, remedies: tuple[Remedy, ...], batch: Batch) -> MendedFactory:

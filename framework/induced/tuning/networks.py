@@ -92,11 +92,11 @@ def _for_targets(net: Network, asked: Examination) -> Network:
     """With a last layer that is not overconfident about y."""
     if asked.y is None and asked.likelihood is None:
         return net
-    found = diagnose(net, asked.x, 64, asked.seed, y=asked.y, likelihood=asked.likelihood)
+    found = diagnose(net, asked.x, asked.y, likelihood=asked.likelihood, draws=64, seed=asked.seed)
     loss = found.profile.loss
     if loss is None or all(finding.code != "overconfident" for finding in found.findings):
         return net
-    wanted = loss.constant if loss.likelihood == "gaussian" else 1.0
+    wanted = loss.first / np.exp(loss.excess) if loss.likelihood == "gaussian" else 1.0
     factor = wanted / found.layers["variance"].iloc[-1]
     return net.replace(
         **{key: [*net.options[key][:-1], factor * net.options[key][-1]] for key in ("cw", "cb")}
@@ -128,7 +128,7 @@ def _gated(search: "_Search", net: Network, inputs: Inputs) -> Network | None:
     for cw, cb in gated_scales(curves, scales, layers, inputs.values):
         each = scales.applied(cw, cb)
         # Near the critical point a few draws run away, which a trial's would not show.
-        found = diagnose(each, search.rows.values, _GATED_DRAWS, search.seed)
+        found = diagnose(each, search.rows.values, draws=_GATED_DRAWS, seed=search.seed)
         spread = found.profile.signals["fluctuation"].max()
         # With a margin, since such rare draws make the spread differ from one seed to the next.
         if found.ok and spread < 2 / 3 * found.profile.HEALTHY_FLUCTUATION:

@@ -11,7 +11,6 @@ from induced.tuning.levelling import Aim, levelled
 from induced.tuning.trial import Trial
 
 _OUTLIER = 30.0  # of cw; no usual initialiser is this far from keeping the variance
-_AT_MOST_ONE = Aim(1.0, most=3.0)
 
 
 def closing_layers(trial: Trial) -> dict[int, tuple[int, ...]]:
@@ -60,7 +59,7 @@ def _with_position_tables(before: Trial, after: Trial) -> Trial:
         return after
     factor = math.sqrt(after.mean_square(tables[0]) / before.mean_square(tables[0]))
     return after.after(
-        Remedy(path, "scale", factor, f"it is added to {tables[0]}")
+        Remedy(path, "scale", factor, f"it is added to {tables[0]}", group=tables[0])
         for path in tables[1:]
         if factor != 1
     )
@@ -131,33 +130,35 @@ def mend_all_scales(trial: Trial) -> Iterator[Trial]:
     def aims(trial: Trial) -> dict[int, Aim]:
         signals = trial.signals
         found = {
-            s.Index: _AT_MOST_ONE for s in signals if grows and s.kind in ("map", "gain", "norm")
+            s.Index: Aim(1.0, most=3.0, group=f"branches {pattern(s.path)}")
+            for s in signals
+            if grows and s.kind in ("map", "gain", "norm")
         }
         for at, route in closing_layers(trial).items() if grows else ():
             share = 1 / max(sum(signals[i].kind == "sum" for i in route), 1)
-            found[at] = Aim(share / 2, most=share)
+            found[at] = Aim(share / 2, most=share, group=f"route {route[:1]}")
         for route in trial.profile.routes:
             for signal in (signals[at] for step in route[:-1] for at in layers_behind(trial, step)):
                 if signal.kind in ("map", "gain", "norm"):
-                    found[signal.Index] = (
-                        Aim(1.0, 1e-3, 1e3) if signal.feeds_norm else Aim(1.0, 0.6, 1.7)
-                    )
+                    limits = (1e-3, 1e3) if signal.feeds_norm else (0.6, 1.7)
+                    found[signal.Index] = Aim(1.0, *limits, f"route {route[:1]}")
         for readout in (signals[at] for at in trial.profile.routes[0][-1:]):
             # One that is tiny by its own weights was meant to be.
             if any(trial.gain(path) > 1 / _OUTLIER for path in trial.having(readout, "weight")):
-                found[readout.Index] = Aim(0.5, 0.05, 3.0)
+                found[readout.Index] = Aim(0.5, 0.05, 3.0, f"route {trial.profile.routes[0][:1]}")
         return {at: aim for at, aim in found.items() if signals[at].is_judged}
 
     reason = (
         "the signal grew through the layers" if grows else "the signal faded through the layers"
     )
     yield levelled(trial, aims, reason)
-    steps = (at for route in trial.profile.routes for at in route[:-1])
-    hidden = (trial.signals[at] for step in steps for at in layers_behind(trial, step))
-    biases = [p for s in hidden for p in trial.having(s, "bias", "shift") if trial.mean_square(p)]
+    biases = [
+        Remedy(path, "fill", 0.0, "it drowned the signal", group=f"route {route[:1]}")
+        for route in trial.profile.routes
+        for step in route[:-1]
+        for at in layers_behind(trial, step)
+        for path in trial.having(trial.signals[at], "bias", "shift")
+        if trial.mean_square(path)
+    ]
     if biases:
-        yield levelled(
-            trial.after(Remedy(p, "fill", 0.0, "it drowned the signal") for p in biases),
-            aims,
-            reason,
-        )
+        yield levelled(trial.after(biases), aims, reason)

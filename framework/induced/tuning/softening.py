@@ -19,13 +19,14 @@ def mend_attention(trial: Trial) -> Iterator[Trial]:
 
     def step(trial: Trial) -> Iterator[Remedy]:
         factors = {
-            path: min(0.7, math.exp(-signal.log_variance / 2))
+            path: (min(0.7, math.exp(-signal.log_variance / 2)), signal.attention)
             for signal in trial.signals
             if signal.Index in sharp and signal.one_hot > _SOFT
             for path in trial.scalers(signal)[:1]
         }
         return (
-            Remedy(path, "scale", f, "it made attention one-hot") for path, f in factors.items()
+            Remedy(path, "scale", factor, "it made attention one-hot", group=attention)
+            for path, (factor, attention) in factors.items()
         )
 
     yield trial.repeating(step, _PASSES)
@@ -74,7 +75,7 @@ def mend_confidence(trial: Trial) -> Iterator[Trial]:
             if not excess > _EXCESS_LOSS:
                 return []
             factor = max(math.sqrt(_EXCESS_LOSS / 2 / excess), 1e-3) ** (1 / factors)
-            return [Remedy(path, "scale", factor, reason) for path in paths]
+            return [Remedy(path, "scale", factor, reason, group=paths[0]) for path in paths]
 
         return trial.repeating(step, 3 * factors)
 
@@ -94,8 +95,4 @@ def _excess_loss(trial: Trial) -> float:
     loss = trial.profile.loss
     if loss is None:
         return 0.0
-    return (
-        loss.first / loss.constant - 1
-        if loss.likelihood == "gaussian"
-        else loss.first - loss.constant
-    )
+    return math.expm1(min(loss.excess, 700)) if loss.likelihood == "gaussian" else loss.excess

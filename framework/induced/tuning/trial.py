@@ -8,7 +8,7 @@ from typing import Any
 
 from induced.diagnosis.checks import run_checks
 from induced.subject.finding import Finding
-from induced.subject.graph import WeightUse
+from induced.subject.graph import Graph
 from induced.subject.modules import ModuleSubject
 from induced.subject.profile import Profile
 from induced.subject.remedy import Remedy, combined
@@ -34,12 +34,15 @@ class Trial:
     subject: ModuleSubject
     examination: Examination
     profile: Profile
-    uses: dict[str, WeightUse]
+    graph: Graph
+    trained: frozenset[str] = frozenset()  # parameters that must be left as they are
 
     @classmethod
-    def of(cls, subject: ModuleSubject, examination: Examination) -> "Trial":
+    def of(
+        cls, subject: ModuleSubject, examination: Examination, trained: frozenset[str] = frozenset()
+    ) -> "Trial":
         profile, first = subject.measure(examination)
-        return cls(subject, examination, profile, first.graph.uses)
+        return cls(subject, examination, profile, first.graph, trained)
 
     def after(self, remedies: Iterable[Remedy]) -> "Trial":
         """With those of these that may be applied."""
@@ -47,8 +50,12 @@ class Trial:
         allowed = [remedy for remedy in dict.fromkeys(remedies) if self.may_change(remedy.path)]
         if not allowed:
             return self
-        subject = replace(self.subject, remedies=combined([*self.subject.remedies, *allowed]))
-        return Trial.of(subject, self.examination)
+        return self.holding(combined([*self.subject.remedies, *allowed]))
+
+    def holding(self, remedies: Iterable[Remedy]) -> "Trial":
+        """With these in place of the remedies that it has."""
+        subject = replace(self.subject, remedies=tuple(remedies))
+        return Trial.of(subject, self.examination, self.trained)
 
     def repeating(self, step: Callable[["Trial"], Iterable[Remedy]], most: int) -> "Trial":
         """Applies what `step` proposes, and measures again, until it proposes nothing."""
@@ -86,7 +93,8 @@ class Trial:
 
     def may_change(self, path: str) -> bool:
         row = self.parameters[path]
-        return bool(row.trainable and row.judged and row.learning not in ("frozen", "unregistered"))
+        learns = row.trainable and row.learning not in ("frozen", "unregistered")
+        return bool(learns and row.judged) and path not in self.trained
 
     def having(self, signal: Any, *roles: str) -> list[str]:
         """The parameters of a layer that have one of these roles."""

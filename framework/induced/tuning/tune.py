@@ -1,38 +1,46 @@
 """`tune`: a better start."""
 
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from typing import Any
 
 from induced.adapters.module import ModuleNetwork
-from induced.core.checks import checked_seed
+from induced.adapters.origin import adapter_for
 from induced.core.errors import InducedError, warn
-from induced.diagnosis.arguments import taking_targets
-from induced.diagnosis.diagnose import diagnose
 from induced.diagnosis.verdict import Diagnosis
 from induced.model.network import Network
-from induced.report.words import place_in_words
-from induced.subject.loss import checked_likelihood
+from induced.report.words import changes_in_words, network_in_words, place_in_words
+from induced.subject.batch import Batch
+from induced.subject.finding import Finding
+from induced.subject.paths import is_inside
 from induced.subject.remedy import Remedy
 from induced.subject.subject import Examination
-from induced.tuning.modules import mend_module
+from induced.tuning.modules import search, with_remedies
 from induced.tuning.networks import tune_network
+from induced.tuning.trial import Trial
 
 
-@taking_targets
 def tune(
-    net: Any,
+    model: Any,
     x: Any,
-    seed: int = 0,
     y: Any = None,
+    *,
+    inplace: bool = False,
+    prior: Any = None,
     likelihood: str | None = None,
     only: Any = None,
-    prior: Any = None,
+    draws: int | None = None,
+    seed: int = 0,
+    rows: int | None = None,
+    progress: bool | None = None,
 ) -> Any:
-    """A better start for `net`, which is itself left as it is. The arguments are `diagnose`'s.
+    """A better start for `model`. The arguments that are not named here are `diagnose`'s.
 
-    A module comes back as a mended copy, and a factory as a factory. Only what the findings call
-    for is changed, and never a parameter that is frozen or outside `only`. The result is
-    diagnosed, and a warning names any finding that is left.
+    A module comes back as a mended copy, and a factory as a factory. With `inplace`, a PyTorch or
+    NNX module is itself mended and returned, so an optimiser that holds its parameters goes on
+    working. Only what the findings call for is changed, and never a parameter that is frozen or
+    outside `only`. Nor is one that looks trained, unless `only` names it. The changes are listed
+    on standard error unless `progress` is False, and a warning names any finding that is left.
 
     A network from `induced.network` comes back with new `cw` and `cb`: at a critical point, with
     its first layer scaled to x and each residual branch at 1 / sqrt(their number). It keeps its
@@ -41,10 +49,26 @@ def tune(
 
     `induced.initialisers` gives the same as code.
     """
-    examination = Examination(x, y, checked_likelihood(likelihood), only, seed=checked_seed(seed))
-    if is_built(net):
-        return tune_network(net, examination, prior)
-    return tune_module(net, examination, prior).model
+    asked, kind = (
+        Examination(x, y, likelihood, only, draws, seed, rows, progress),
+        adapter_for(model),
+    )
+    if inplace and not (kind and kind.is_mutable):
+        raise InducedError(
+            "inplace=True is for PyTorch and Flax NNX modules. This model cannot be changed, so "
+            "write model = induced.tune(model, x), before you make the optimiser."
+        )
+    if is_built(model):
+        result = tune_network(model, asked, prior)
+        summary = f"tune gave {network_in_words(result)}"
+    else:
+        if kind and not kind.needs_batch(model):
+            kind(model, Batch.of(x)).require_mendable()
+        mending = mend_module(model, asked, prior)
+        result, summary = with_remedies(model, mending.remedies, asked, inplace), mending.in_words
+    if progress is not False:
+        print(summary, file=sys.stderr)
+    return result
 
 
 def is_built(model: Any) -> bool:
@@ -53,32 +77,46 @@ def is_built(model: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Tuned:
-    model: Any  # of the kind that was given
+class Mending:
     remedies: tuple[Remedy, ...]
+    trained: frozenset[str]
     before: Diagnosis
     after: Diagnosis
 
+    @property
+    def in_words(self) -> str:
+        lines = ["tune changed:" if self.remedies else "tune changed nothing."]
+        lines += changes_in_words(self.remedies)
+        if self.trained:
+            lines += [f"It left {len(self.trained):,} parameters alone, since they look trained."]
+        return "\n".join(lines)
 
-def tune_module(model: Any, asked: Examination, prior: Any = None) -> Tuned:
+
+def mend_module(model: Any, asked: Examination, prior: Any = None) -> Mending:
     if prior not in (None, "auto"):
         raise InducedError(
             f"A module has no prior to name, so prior can only be 'auto', got {prior!r}."
         )
-    result, remedies, first = mend_module(model, asked, prior == "auto")
-    after = before = Diagnosis(first.findings, first.profile, model, first.subject, asked)
-    if remedies:
-        after = diagnose(
-            result,
-            asked.x,
-            seed=asked.seed,
-            y=asked.y,
-            likelihood=asked.likelihood,
-            only=asked.only,
+    first, last = search(model, asked, prior == "auto")
+    remedies = last.subject.remedies
+    if last.examination is not asked:  # the search took fewer draws
+        last = (
+            replace(first, trained=last.trained).holding(remedies)
+            if remedies
+            else replace(first, trained=last.trained)
         )
-    for finding in (finding for finding in after.findings if finding.code != "unreliable"):
-        is_tried = finding.fix == after.profile.advice.tune()
-        way_out = "" if is_tried else f" To mend it: {finding.fix.removeprefix('# ')}"
+    for finding in (finding for finding in last.findings if finding.code != "unreliable"):
         what = finding.code + place_in_words(finding)
-        warn(f"tune could not mend {what}. {finding.message}{way_out}")
-    return Tuned(result, remedies, before, after)
+        warn(f"tune could not mend {what}. {finding.message}{_way_out(finding, last)}")
+    before, after = (
+        Diagnosis(t.findings, t.profile, model, t.subject, asked) for t in (first, last)
+    )
+    return Mending(remedies, last.trained, before, after)
+
+
+def _way_out(finding: Finding, trial: Trial) -> str:
+    if finding.fix != trial.profile.advice.tune():
+        return f" To mend it: {finding.fix.removeprefix('# ')}"
+    if any(is_inside(path, [finding.where]) for path in trial.trained):
+        return " The weights there look trained, and are changed only if only= names them."
+    return ""

@@ -106,7 +106,8 @@ def _like_its_counterparts(trial: Trial, path: str) -> float:
 
 def _drawn_anew(trial: Trial, remedies: Iterable[Remedy]) -> Trial:
     """And where nothing showed what scale a new weight should have, at that of its route."""
-    remedies = list(remedies)
+    # A layer that is left constant or zero may escape the checks, and still slow training.
+    remedies = [remedy._replace(group=remedy.reason) for remedy in remedies]
     new = {
         r.path
         for r in remedies

@@ -7,6 +7,7 @@ from induced_plugins.checks import outputs, parameters, reach, scale, units
 
 CHECKS = {
     "uninitialised": parameters.uninitialised,
+    "no_targets": outputs.no_targets,
     "not_finite": parameters.not_finite,
     "no_gradient": parameters.no_gradient,
     "symmetric": parameters.symmetric,

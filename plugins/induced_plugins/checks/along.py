@@ -50,15 +50,10 @@ class Along:
         is_first = (
             self["is_judged"][0] and not self.profile.columns["fed_by"][self._first_layers[0]]
         )
-        # A model's only layer is its readout.
-        is_readout = len(self) == 1 and self.profile.has_values
-        if (
-            not is_first
-            or self["feeds_norm"][0]
-            or not self["is_finite"][0]
-            or (is_readout and variance < most)
-        ):
+        if not is_first or self["feeds_norm"][0] or not self["is_finite"][0]:
             return False
+        if len(self) == 1:  # a model's only layer is its readout, so just x can be at fault
+            return bool(self.profile.advice.standardise) and variance > most
         return not least <= variance <= most
 
     @functools.cached_property

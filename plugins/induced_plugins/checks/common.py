@@ -39,6 +39,12 @@ def at_signal(profile: Profile, at: Any, code: str, message: str, value: Any, fi
     return Finding(code, message, int(columns["layer"][at]), float(value), fix, columns["path"][at])
 
 
+def is_offset(profile: Profile, at: Any) -> bool:
+    """Whether nine tenths of what this layer gives is a constant that it adds itself."""
+    distance, fed_by = profile.columns["log_distance"], list(profile.columns["fed_by"][at])
+    return bool(distance[at] - (distance[fed_by].max() if fed_by else 0) < math.log(0.1))
+
+
 def name_of(profile: Profile, at: Any) -> str:
     """A layer in a sentence. A container's children may be named by numbers alone."""
     path = str(profile.columns["path"][at])

@@ -7,7 +7,7 @@ import numpy as np
 
 from induced import Finding, Profile
 from induced_plugins.checks import scale
-from induced_plugins.checks.common import and_others, at_signal, check, name_of
+from induced_plugins.checks.common import and_others, at_signal, check, is_offset, name_of
 from induced_plugins.checks.parameters import not_finite
 
 # A loss this far above chance gives the right answer a twentieth of the probability that a
@@ -59,19 +59,30 @@ def overconfident(profile: Profile) -> Iterator[Finding]:
     loss, route = profile.loss, profile.routes[0]
     if loss is None or not route or _blown_up_from(profile) < math.inf:
         return
-    is_gaussian = loss.likelihood == "gaussian"
-    limit = loss.constant * math.exp(EXCESS_LOSS) if is_gaussian else loss.constant + EXCESS_LOSS
-    if loss.first > limit > 0:
-        what = "mean squared error" if is_gaussian else "loss"
+    if loss.excess > EXCESS_LOSS:
+        what = "mean squared error" if loss.likelihood == "gaussian" else "loss"
+        beside = f", where a constant guess has {loss.constant:.3g}" * (loss.constant >= 0)
         message = (
-            f"The first {what} is {loss.first:.3g}, where a constant guess has "
-            f"{loss.constant:.3g}, measured on {loss.targets}. The outputs are too large, and "
-            "training will begin by shrinking them."
+            f"The first {what} is {loss.first:.3g}{beside}, measured on {loss.targets}. The "
+            "outputs are too large, and training will begin by shrinking them."
         )
         weights = profile.columns["weights"]
         readout = weights[route[-1]][:1]
         if readout and sum(own[:1] == readout for own in weights) > 1:
             message += f" The last layer shares its weight, {readout[0]}, with an earlier one."
-        yield at_signal(
-            profile, route[-1], "overconfident", message, loss.first, profile.advice.soften()
+        fix = (
+            profile.advice.recentre() if is_offset(profile, route[-1]) else profile.advice.soften()
         )
+        yield at_signal(profile, route[-1], "overconfident", message, loss.first, fix)
+
+
+@check()
+def no_targets(profile: Profile) -> Iterator[Finding]:
+    if profile.loss and not profile.loss.has_targets:
+        message = (
+            "No label counts: each is negative, which means 'leave out', or lies in the padding. "
+            "A mean loss over no labels is NaN, and nothing is learnt from it."
+        )
+        fix = "# look at how the labels are masked, and whether truncation cuts off the answers"
+        layer = int(profile.columns["layer"].max(initial=1))
+        yield Finding("no_targets", message, layer, 0.0, fix)

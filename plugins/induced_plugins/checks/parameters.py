@@ -92,6 +92,11 @@ def not_finite(profile: Profile) -> Iterator[Finding]:
         fix = "# look just before it for an overflow, a division by 0, or a log or root of x <= 0"
         yield at_signal(profile, bad[0], "not_finite", message, np.nan, fix)
         return
+    if (loss := profile.loss) and loss.has_targets and not np.isfinite(loss.first):
+        message = f"The outputs are finite, but the first loss is {loss.first}."
+        fix = "# look in the loss for a log of 0, a mean over nothing, or a target that is masked"
+        yield Finding("not_finite", message, int(columns["layer"].max(initial=1)), np.nan, fix)
+        return
     fix = "# look there for a root, a norm or a division at 0, or a `where` over such a value"
     message = (
         "The outputs are finite, but on the way back the gradient turns NaN or infinite at {}."

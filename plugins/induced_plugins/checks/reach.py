@@ -27,6 +27,7 @@ _FAULTS = (
     scale.variance,
     scale.ordered,
     scale.gradients,
+    outputs.no_targets,
     outputs.saturated,
     outputs.overconfident,
     units.too_narrow,

@@ -7,7 +7,7 @@ import numpy as np
 
 from induced import Finding, Profile
 from induced_plugins.checks.along import Along, routes
-from induced_plugins.checks.common import at_signal, check, number
+from induced_plugins.checks.common import at_signal, check, is_offset, number
 from induced_plugins.checks.parameters import has_broken_values, no_gradient, not_finite, symmetric
 from induced_plugins.checks.units import is_always_dead
 
@@ -15,7 +15,6 @@ CHAOS = 1e3  # close inputs then separate 30 times faster than the signal grows
 SQUEEZE = 1e-3  # inputs then differ by 3% of what they did
 
 CAUSES = (has_broken_values, symmetric, is_always_dead)
-_STANDARDISE = "x = (x - x.mean(axis=0)) / (x.std(axis=0) + 1e-12)  # or --standardize"
 
 
 def _one_of_each(findings: Iterable[Finding]) -> Iterator[Finding]:
@@ -53,11 +52,13 @@ def _finding(route: Along, i: int, code: str, message: str, log_value: float, fi
 def input_scale(profile: Profile) -> Iterator[Finding]:
     for route in routes(profile):
         if route.starts_off_scale:
-            variance, data = route.first_variance, profile.data_variance
-            if data and not 0.1 < data < 10 and route["kind"][0] != "lookup":
-                fix = _STANDARDISE
+            variance, advice = route.first_variance, profile.advice
+            if advice.standardise and route["kind"][0] != "lookup":
+                fix = advice.standardise
+            elif variance > 0 and is_offset(profile, route.positions[0]):
+                fix = advice.recentre()
             else:
-                fix = profile.advice.rescale(variance, 2, "the first layer's")
+                fix = advice.rescale(variance, 2, "the first layer's")
             message = (
                 "The first layer's variance is {}, far from the scale of about 1 that activations "
                 "suit."
@@ -77,7 +78,12 @@ def _variance_along(route: Along) -> Iterator[Finding]:
     low, high = route.variance_gains()
     high = np.where(route["is_finite"], high, 0)
     is_main = route.positions[-1] in profile.routes[0][-1:]
-    if profile.loss and is_main and route["kind"][-1] == "map" and not (high[:-1] > limit).any():
+    if (
+        profile.judges_outputs
+        and is_main
+        and route["kind"][-1] == "map"
+        and not (high[:-1] > limit).any()
+    ):
         high[-1] = 0  # the loss says better whether the readout is too large
     for code, verb, sign, gains in (
         ("vanishing", "fades", -1, low),
@@ -88,7 +94,10 @@ def _variance_along(route: Along) -> Iterator[Finding]:
             first = int((sizes > limit).argmax())
             message = f"The signal {verb}: through the layers, its variance is multiplied by {{}}."
             fix = profile.advice.rescale(gains[first], first + 1)
-            yield _finding(route, _onset(sizes, limit), code, message, sign * sizes.max(), fix)
+            onset = _onset(sizes, limit)
+            if sign > 0 and is_offset(profile, route.positions[onset]):
+                fix = profile.advice.recentre()
+            yield _finding(route, onset, code, message, sign * sizes.max(), fix)
 
 
 def _blow_ups_in_branches(profile: Profile) -> Iterator[Finding]:
@@ -136,7 +145,7 @@ def gradients(profile: Profile) -> Iterator[Finding]:
 
 def _gradients_along(route: Along) -> Iterator[Finding]:
     profile, gains = route.profile, route.gradient_gains()
-    if profile.loss and route["kind"][-1] == "map":
+    if profile.judges_outputs and route["kind"][-1] == "map":
         gains[:-1] -= np.nan_to_num(max(gains[-2], 0))  # the loss judges the readout
     fix = profile.advice.rescale(gains[0], len(gains))
     for code, verb, sign in (("vanishing", "fade", -1), ("exploding", "blow up", 1)):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile
-from induced_plugins.checks.common import at_signal, check, name_of
+from induced_plugins.checks.common import at_signal, check, is_offset, name_of
 from induced_plugins.checks.parameters import has_broken_values, symmetric
 
 DEAD_SHARE = 0.05  # one start in twenty then has no gradient
@@ -59,7 +59,8 @@ def dead(profile: Profile) -> Iterator[Finding]:
         )
         message = f"{what}, so nothing of the input gets past it."
         is_output = columns["flat"][at] != 1 and at >= max(profile.routes[0], default=0)
-        fix = _ONE_ENTRY if is_output else profile.advice.tune()
+        mend = profile.advice.recentre() if is_offset(profile, at) else profile.advice.tune()
+        fix = _ONE_ENTRY if is_output else mend
         yield at_signal(profile, at, "dead", message, share, fix)
     else:
         message = f"In {share:.0%} of draws a whole layer falls silent, and the input is lost."

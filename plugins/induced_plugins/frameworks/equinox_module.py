@@ -32,7 +32,8 @@ def read(path):
 
 
 def write(path, array):
-    arrays[path] = jax.numpy.asarray(array, arrays[path].dtype)
+    old = arrays[path]
+    arrays[path] = jax.numpy.asarray(array, old.dtype, device=getattr(old, "sharding", None))
 
 
 def result():
@@ -79,6 +80,10 @@ class Equinox(JaxAdapter):
     def with_values(self, values: Mapping[str, Any]) -> Any:
         module = self._holding(self.cast(values))
         return (module, self.model[1]) if type(self.model) is tuple else module
+
+    def in_training(self) -> "Equinox":
+        module = eqx.nn.inference_mode(self.module, False)
+        return Equinox((module, self.state), batched=self.batched)
 
     def signature(self) -> inspect.Signature:
         signature = call_signature(self.module)

@@ -1,5 +1,6 @@
 """Flax Linen modules: as (module, variables), bound, or bare and then initialised here."""
 
+import copy
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -28,7 +29,8 @@ def read(path):
 
 
 def write(path, array):
-    arrays[path] = jax.numpy.asarray(array, arrays[path].dtype)
+    old = arrays[path]
+    arrays[path] = jax.numpy.asarray(array, old.dtype, device=getattr(old, "sharding", None))
 
 
 def result():
@@ -38,6 +40,7 @@ def result():
 
 class Linen(JaxAdapter):
     access_code = _ACCESS
+    is_training = False
 
     def __init__(
         self, model: Any, batch: Batch | None = None, seed: Any = 0, batched: bool | None = None
@@ -90,6 +93,11 @@ class Linen(JaxAdapter):
         is_bound = type(self.model) is not tuple and self.model.scope is not None
         return self.module.bind(variables) if is_bound else (self.module, variables)
 
+    def in_training(self) -> "Linen":
+        twin = copy.copy(self)
+        twin.is_training = True
+        return twin
+
     def as_drawn(self, values: Mapping[str, Any]) -> Any:
         return linen.unbox(self._holding(values))
 
@@ -121,6 +129,9 @@ class Linen(JaxAdapter):
             # The instance is Linen's own copy for this call.
             if key is None and isinstance(owner, linen.MultiHeadDotProductAttention):
                 object.__setattr__(owner, "dropout_rate", 0.0)
+            if self.is_training and isinstance(owner, linen.BatchNorm):
+                object.__setattr__(owner, "use_running_average", None)
+                arguments, keywords = arguments[:1], keywords | {"use_running_average": False}
             if is_mapped and isinstance(owner, linen.BatchNorm):
                 object.__setattr__(owner, "axis_name", self.axis_name)
             if not self.batched and isinstance(owner, linen.GroupNorm | linen.InstanceNorm):

@@ -28,13 +28,15 @@ def read(path):
 
 
 def write(path, array):
-    variables[path].set_value(jnp.asarray(array, variables[path].get_value().dtype))
+    old = variables[path].get_value()
+    variables[path].set_value(jnp.asarray(array, old.dtype, device=getattr(old, "sharding", None)))
 """
 _NEED_A_BATCH = nnx.GroupNorm, nnx.InstanceNorm
 
 
 class NNX(JaxAdapter):
     access_code = _ACCESS
+    is_mutable = True
 
     def __init__(
         self, model: Any, batch: Batch | None = None, seed: Any = 0, batched: bool | None = None
@@ -68,6 +70,17 @@ class NNX(JaxAdapter):
 
     def with_values(self, values: Mapping[str, Any]) -> Any:
         return self._holding(self.cast(values))
+
+    def overwrite(self, values: Mapping[str, Any]) -> None:
+        new = self.cast(values)
+        for path, variable in nnx.iter_graph(self.model):
+            if dotted(path) in values:
+                variable.set_value(new[dotted(path)])
+
+    def in_training(self) -> "NNX":
+        module = nnx.clone(self.model)
+        module.set_attributes(use_running_average=False, raise_if_not_found=False)
+        return NNX(module, batched=self.batched)
 
     def signature(self) -> inspect.Signature:
         return jax_common.call_signature(self.model)

@@ -1,4 +1,4 @@
-"""A `torch.nn.Module` behind the seam."""
+"""A `torch.nn.Module` as `induced` sees it."""
 
 import contextlib
 import functools
@@ -13,35 +13,49 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from induced import Adapter, Batch, InducedError, Parameter, Recording
-from induced_plugins.frameworks.pytorch.borrowing import borrowed, copy_of, seeded
-from induced_plugins.frameworks.pytorch.gradients import TorchGradients
-from induced_plugins.frameworks.pytorch.observer import (
-    Observer,
-    measurable,
-    readable,
-    tensors_in,
+from induced_plugins.frameworks.pytorch import parallel
+from induced_plugins.frameworks.pytorch.borrowing import (
+    EXCLUSIVE,
+    borrowed,
+    devices_of,
+    seeded,
+    stand_in,
 )
-from induced_plugins.frameworks.pytorch.parameters import ACCESS_CODE, declared_use, tensors_held
+from induced_plugins.frameworks.pytorch.copying import Refusing, copy_of
+from induced_plugins.frameworks.pytorch.gradients import TorchGradients
+from induced_plugins.frameworks.pytorch.inputs import on_first_that_runs
+from induced_plugins.frameworks.pytorch.observer import readable, tensors_in
+from induced_plugins.frameworks.pytorch.parameters import ACCESS_CODE, described
+from induced_plugins.frameworks.pytorch.recording import hook_modules, record_pass
+
+# Float16 is trained with a loss scale that falls until the gradients fit, and so it is here.
+_LOSS_SCALES = (1.0, 2.0**-6, 2.0**-12)
 
 
 class Torch(Adapter):
     access_code = ACCESS_CODE
     marks_memory = True
+    is_mutable = True
 
     def __init__(self, model: nn.Module, batch: Batch | None = None, seed: Any = 0) -> None:
         super().__init__(model)
-        if any(not is_lazy(p) and p.is_meta for p in model.parameters()):
-            raise InducedError("The model is on the meta device, so it has no values to judge.")
-        if batch is not None and self.needs_batch(model):
-            self.model = copy_of(model)
-            self._materialise(batch, seed)
-        elif any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
-            self.model = copy_of(model)  # it cannot be lent stand-ins
-        self._named = {
-            path: parameter
-            for path, parameter in self.model.named_parameters(remove_duplicate=False)
-            if parameter.is_floating_point() or parameter.is_complex()
-        }
+        self._given, self._batch, self._seed = model, batch, seed
+        with EXCLUSIVE:
+            parallel.require_whole(model)
+            if any(not is_lazy(p) and p.is_meta for p in model.parameters()):
+                raise InducedError("The model is on the meta device, so it has no values to judge.")
+            scripts = [m for m in model.modules() if isinstance(m, torch.jit.ScriptModule)]
+            is_lazy_model = batch is not None and self.needs_batch(model)
+            if scripts or is_lazy_model:  # neither can be lent stand-ins
+                self.model = copy_of(model)
+            floats = (p for p in self.model.parameters() if p.is_floating_point())
+            self._like = next(floats, torch.empty(0))
+            if is_lazy_model:
+                self._materialise(self.model)
+            self._named = dict(self.model.named_parameters(remove_duplicate=False))
+            self._parameters = described(self.model)
+            held = {id(parameter) for module in scripts for parameter in module.parameters()}
+            self._scripted = {path for path, p in model.named_parameters() if id(p) in held}
 
     @classmethod
     def accepts(cls, model: Any) -> bool:
@@ -55,7 +69,8 @@ class Torch(Adapter):
 
     @classmethod
     def needs_batch(cls, model: nn.Module) -> bool:
-        return any(map(is_lazy, model.parameters())) or any(map(is_lazy, model.buffers()))
+        with EXCLUSIVE:
+            return any(map(is_lazy, [*model.parameters(), *model.buffers()]))
 
     @classmethod
     @contextlib.contextmanager
@@ -78,47 +93,33 @@ class Torch(Adapter):
     def parameters(self) -> dict[str, Parameter]:
         return self._parameters
 
-    @functools.cached_property
-    def _parameters(self) -> dict[str, Parameter]:
-        paths: dict[nn.Parameter, list[str]] = {}
-        for path, parameter in self._named.items():
-            paths.setdefault(parameter, []).append(path)
-        modules = dict(self.model.named_modules(remove_duplicate=False))
-        return {
-            path: Parameter(
-                tuple(parameter.shape),
-                parameter.requires_grad,
-                tuple(ties),
-                declared_use(
-                    modules[path.rpartition(".")[0]], path.rpartition(".")[2], parameter.shape
-                ),
-                parameter.is_complex(),
-            )
-            for parameter, (path, *ties) in paths.items()
-        }
-
-    @functools.cached_property
-    def _scripted(self) -> set[str]:
-        modules = [m for m in self.model.modules() if isinstance(m, torch.jit.ScriptModule)]
-        held = {parameter for module in modules for parameter in module.parameters()}
-        return {path for path, parameter in self._named.items() if parameter in held}
-
     def value(self, path: str) -> Any:
         own = self._named[path]
         return (own if own.is_complex() else readable(own)).numpy(force=True)
 
     def with_values(self, values: Mapping[str, Any]) -> nn.Module:
-        model = copy_of(self.model)
-        with torch.no_grad():
-            for path, value in values.items():
-                model.get_parameter(path).copy_(torch.as_tensor(value))
+        with EXCLUSIVE:
+            model = _written(copy_of(self.model), values)
+            if self._batch is not None:
+                self._require_independent(model, self._batch)
         return model
 
+    def overwrite(self, values: Mapping[str, Any]) -> None:
+        with EXCLUSIVE:
+            if values and self.needs_batch(self._given):
+                self._materialise(self._given)
+            _written(self._given, values)
+            torch.clear_autocast_cache()
+
+    def require_mendable(self) -> None:
+        parallel.require_one_replica(self._given)
+
     def signature(self) -> inspect.Signature:
+        model = parallel.unwrapped(self.model)
         try:
-            return inspect.signature(self.model.forward)
+            return inspect.signature(model.forward)
         except ValueError:  # compiled code has none
-            return inspect.signature(self.model.__call__)
+            return inspect.signature(model.__call__)
 
     def record(
         self,
@@ -128,206 +129,112 @@ class Torch(Adapter):
         keep: Collection[str],
         seed: int,
     ) -> Recording:
-        recording = self.new_recording(batch)
-        with (
-            torch.inference_mode(False),
-            torch.enable_grad(),
-            _eagerly(),
-            contextlib.ExitStack() as stack,
-        ):
-            stand_ins = self._stand_ins(values, learning)
-            observer = Observer(
-                recording, stack.enter_context(borrowed(self.model, stand_ins, seed))
-            )
-            stack.callback(self._note_strays, observer)
-            for path in self._parameters:
-                stand_in = stand_ins[self._named[path]]
-                observer.know(stand_in, recording.graph.parameter(path, tuple(stand_in.shape)))
-                if stand_in.requires_grad:
-                    hook = functools.partial(_take_gradient, recording, path, path in keep)
-                    stand_in.register_post_accumulate_grad_hook(hook)
+        def run(given: Batch, scale: float) -> tuple[Recording, bool]:
+            recording = self.new_recording(batch)
             recording.graph.hidden |= self._scripted
-            given = self._on_device(batch)
-            for tensor in given.arrays:
-                observer.know(
-                    tensor, recording.graph.input(tuple(tensor.shape), tensor.is_floating_point())
-                )
-            self._hook_modules(functools.partial(_after_module, observer))
-            if not self.model.training:
-                self.model.train()
-            with observer:
-                result = self.model(*given.arguments, **given.keywords)
-            f, others = _take_outputs(observer, given, result)
-            heads, paths = recording.heads()
-            outputs = [others[node] for node in heads]
-            del result, others
-            if not observer.custom.nodes.isdisjoint(recording.outline.in_heads):
-                # A checkpoint may allow only one backward pass, and only a whole one.
-                _pass_back(observer, [f, *outputs], seed)
-                return recording
-            if own := [stand_ins[self._named[path]] for path in paths if path in learning]:
-                _pass_back(observer, outputs, seed, own)
-            _pass_back(observer, [f], seed)
+            with self._lent(values, learning, seed) as parameters:
+                overflows = record_pass(recording, self.model, parameters, given, keep, seed, scale)
+            return recording, overflows
+
+        with torch.inference_mode(False), torch.enable_grad():
+            for scale in _LOSS_SCALES:
+                attempt = functools.partial(run, scale=scale)
+                recording, overflows = on_first_that_runs(attempt, batch, self._like)
+                if not overflows:
+                    break
         return recording
 
     def call(
         self, batch: Batch, values: Mapping[str, Any], seed: int, layers: bool, double: bool
     ) -> tuple[Any, dict[str, Any]]:
-        dtype = torch.float64 if double else None
-        outputs: dict[str, Any] = {}
-        calls, last = Counter[str](), [None]
+        def run(given: Batch) -> tuple[Any, dict[str, Any]]:
+            outputs = _Outputs()
+            with self._lent(values, (), seed):
+                if double:
+                    self.model.double()
+                if layers:
+                    hook_modules(self.model, outputs.keep)
+                f = Recording.find_output(self.model(*given.arguments, **given.keywords))[0]
+            return readable(f).cpu().numpy(), outputs.by_site
 
-        def keep_output(path: str, module: nn.Module, inputs: Any, result: Any) -> None:
-            tensor: Any = next(tensors_in([result]), None)
-            if (
-                tensor is not None
-                and tensor is not last[0]
-                and next(module.parameters(), None) is not None
-            ):
-                calls[path] += 1
-                last[0] = tensor
-                outputs[f"{path}.z{calls[path] if calls[path] > 1 else ''}"] = (
-                    readable(tensor).cpu().numpy().copy()
-                )
-
-        # Copies, since nothing here notices a model that writes to its parameters.
-        stand_ins = self._stand_ins({p: self.value(p) for p in self._parameters} | dict(values), ())
-        with torch.no_grad(), _eagerly(), borrowed(self.model, stand_ins, seed):
-            if double:
-                self.model.double()
-            if layers:
-                self._hook_modules(keep_output)
-            given = self._on_device(batch, dtype)
-            f = Recording.find_output(self.model(*given.arguments, **given.keywords))[0]
-        return readable(f).cpu().numpy(), outputs
+        like = self._like.new_empty(0, dtype=torch.float64) if double else self._like
+        with torch.no_grad():
+            return on_first_that_runs(run, batch, like)
 
     def row_gradients(self, batch: Batch) -> TorchGradients:
         learning = [path for path, parameter in self._parameters.items() if parameter.trainable]
 
         @contextlib.contextmanager
-        def lend(values: Mapping[str, Any]) -> Iterator[dict[str, nn.Parameter]]:
-            # Copies, as in `call`. TorchScript is a copy already, and keeps its own parameters.
-            stand_ins = self._stand_ins({p: self.value(p) for p in learning} | {**values}, learning)
-            with _eagerly(), borrowed(self.model, stand_ins, 0):
-                yield {
-                    p: self._named[p] if p in self._scripted else stand_ins[self._named[p]]
-                    for p in learning
-                }
+        def lend(values: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+            # TorchScript is a copy already, and keeps its own parameters.
+            with self._lent(values, learning, 0) as lent:
+                yield {p: self._named[p] if p in self._scripted else lent[p] for p in learning}
 
         with torch.inference_mode(False):
-            return TorchGradients(self.model, self._on_device(batch), lend)
-
-    def _stand_ins(
-        self, values: Mapping[str, Any], learning: Collection[str]
-    ) -> dict[nn.Parameter, nn.Parameter]:
-        stand_ins = {p: nn.Parameter(p.data, False) for p in self.model.parameters()}
-        for path in self._parameters:
-            own = self._named[path]
-            data = (
-                torch.tensor(values[path], dtype=own.dtype, device=own.device)
-                if path in values
-                else own.data
-            )
-            stand_ins[own] = nn.Parameter(
-                data.clone() if data.is_inference() else data, path in learning
-            )
-        return stand_ins
-
-    def _hook_modules(self, hook: Any) -> None:
-        for path, module in self.model.named_modules():
-            if path and not isinstance(module, torch.jit.ScriptModule):
-                module.register_forward_hook(functools.partial(hook, path))
-
-    def _on_device(self, batch: Batch, dtype: torch.dtype | None = None) -> Batch:
-        """Copies, which the model may overwrite; with floats in the model's own precision."""
-        first = next((p for p in self.model.parameters() if p.is_floating_point()), torch.empty(0))
-
-        def convert(array: Any) -> torch.Tensor:
-            if isinstance(array, torch.Tensor):
-                tensor = array.detach().clone()
-            else:
-                values = np.asarray(array)
-                tensor = torch.from_numpy(
-                    values.astype(np.int64 if values.dtype.kind in "iu" else values.dtype)
-                )
-            return tensor.to(
-                first.device, (dtype or first.dtype) if tensor.is_floating_point() else None
+            return on_first_that_runs(
+                lambda given: TorchGradients(self.model, given, lend), batch, self._like
             )
 
-        return batch.map(convert)
+    @contextlib.contextmanager
+    def _lent(
+        self, values: Mapping[str, Any], learning: Collection[str], seed: int
+    ) -> Iterator[dict[str, torch.Tensor]]:
+        """Borrows the model, and yields the stand-ins for its parameters."""
+        parameters = {
+            path: stand_in(self._named[path], values.get(path)).requires_grad_(path in learning)
+            for path in self._parameters
+        }
+        with borrowed(self.model, {self._named[p]: new for p, new in parameters.items()}, seed):
+            yield parameters
 
-    def _materialise(self, batch: Batch, seed: int) -> None:
-        modes = [(module, module.training) for module in self.model.modules()]
-        given = self._on_device(batch)
-        with torch.no_grad(), seeded(seed % 2**63, []):
-            self.model.eval()(*given.arguments, **given.keywords)
-        for module, mode in modes:
-            module.training = mode
-        if self.needs_batch(self.model):
+    def _materialise(self, model: nn.Module) -> None:
+        def run(given: Batch) -> None:
+            with torch.no_grad(), seeded(self._seed % 2**63, devices_of(model)):
+                model(*given.arguments, **given.keywords)
+
+        assert self._batch is not None
+        modes = [(module, module.training) for module in model.modules()]
+        try:
+            # Not by `eval`, in which a layer may merge its weights.
+            for module, _ in modes:
+                module.training = False
+            on_first_that_runs(run, self._batch, self._like)
+        finally:
+            for module, mode in modes:
+                module.training = mode
+        if self.needs_batch(model):
             raise InducedError("This batch does not reach all of the model's lazy layers.")
 
-    def _note_strays(self, observer: Observer) -> None:
-        """Trainable tensors that the model holds in plain attributes, where no optimiser looks."""
-        for tensor, gradient in observer.strays.items():
-            tensor.grad = gradient
-        for holder, module in self.model.named_modules() if observer.strays else ():
-            for name, value in vars(module).items():
-                for path, tensor in (
-                    ()
-                    if name.startswith("_")
-                    else tensors_held(f"{holder}.{name}".lstrip("."), value)
-                ):
-                    if tensor in observer.strays:
-                        observer.recording.strays[path] = tuple(tensor.shape)
+    def _require_independent(self, copied: nn.Module, batch: Batch) -> None:
+        originals = [*self._given.named_parameters(), *self._given.named_buffers()]
+
+        def run(given: Batch) -> None:
+            with torch.no_grad(), borrowed(copied, {}, 0), Refusing(originals):
+                copied(*given.arguments, **given.keywords)
+
+        # Running TorchScript would move the statistics that it keeps.
+        if not any(isinstance(module, torch.jit.ScriptModule) for module in copied.modules()):
+            on_first_that_runs(run, batch, self._like)
 
 
-def _eagerly() -> contextlib.AbstractContextManager[Any]:
-    """Compiled code would hide its operations. Without the compiler imported, there is none."""
-    is_loaded = "_dynamo" in vars(torch)
-    return torch.compiler.set_stance("force_eager") if is_loaded else contextlib.nullcontext()
+def _written(model: nn.Module, values: Mapping[str, Any]) -> nn.Module:
+    parameters = dict(model.named_parameters())
+    for path, value in values.items():
+        with torch.inference_mode(parameters[path].is_inference()), torch.no_grad():
+            parameters[path].copy_(torch.as_tensor(value))
+    return model
 
 
-def _after_module(
-    observer: Observer, path: str, module: nn.Module, inputs: Any, result: Any
-) -> None:
-    if (tensor := next(tensors_in([result]), None)) is not None:
-        with torch._C.DisableTorchFunction():
-            observer.returned(path, inputs, tensor)
+class _Outputs:
+    """Of the submodules that have parameters."""
 
+    def __init__(self) -> None:
+        self.by_site: dict[str, Any] = {}
+        self._calls, self._last = Counter[str](), None
 
-def _take_outputs(
-    observer: Observer, given: Batch, result: Any
-) -> tuple[torch.Tensor, dict[Any, torch.Tensor]]:
-    """f, and every output by its node."""
-    recording, graph = observer.recording, observer.graph
-    f, is_logits = recording.find_output(result)
-    f = torch.as_tensor(f)
-    graph.outputs = [observer.returned("", given.arrays, f) or graph.constant(tuple(f.shape))]
-    others = {node: t for t in recording.find_outputs(result) if (node := observer.node_of(t))}
-    graph.outputs += others
-    observer.is_recording = False
-    recording.output(readable(f), is_logits)
-    return f, others
-
-
-def _pass_back(
-    observer: Observer, outputs: list[torch.Tensor], seed: int, up_to: Any = None
-) -> None:
-    if outputs := [output for output in outputs if output.requires_grad]:
-        signs = [
-            torch.as_tensor(observer.recording.signs(tuple(output.shape), seed + i)).to(output)
-            for i, output in enumerate(outputs)
-        ]
-        # Still observed, so that a checkpointed block runs again without dropout too.
-        with observer:
-            torch.autograd.backward(outputs, signs, inputs=up_to)
-
-
-def _take_gradient(recording: Recording, path: str, keep: bool, parameter: torch.Tensor) -> None:
-    """Frees each gradient as it comes, so that they are never all held."""
-    if parameter.grad is not None:
-        with torch._C.DisableTorchFunction():
-            own = parameter.grad
-            value = own.resolve_conj() if own.is_complex() else measurable(own)
-            recording.weight_gradient(path, value, keep)
-        parameter.grad = None
+    def keep(self, path: str, module: nn.Module, inputs: Any, result: Any) -> None:
+        tensor: Any = next(tensors_in([result]), self._last)
+        if tensor is not self._last and next(module.parameters(), None) is not None:
+            self._calls[path] += 1
+            self._last, call = tensor, self._calls[path] if self._calls[path] > 1 else ""
+            self.by_site[f"{path}.z{call}"] = readable(tensor).cpu().numpy().copy()

@@ -1,25 +1,42 @@
-"""Running a user's model without leaving a trace on it."""
+"""Running a user's model without leaving a trace on it.
 
+There is no list of the ways in which a model may write to itself. While it is borrowed, each of
+its modules has another `__dict__`, which holds copies, and the user's own is never touched. The
+modules keep their identity, so hooks and closures that name them still work.
+"""
+
+import collections
 import contextlib
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
+from induced_plugins.frameworks.pytorch.parallel import keep_to_this_process
+from induced_plugins.frameworks.pytorch.references import Copies, redirect_functions
 
-def _devices(model: nn.Module) -> list[torch.device]:
+# Held while a model is borrowed or read, and while the global generators are seeded.
+EXCLUSIVE = threading.RLock()
+
+_CONTAINERS = (dict, collections.OrderedDict, collections.defaultdict, list, collections.deque)
+_DATA = (*_CONTAINERS, tuple, set, int, float, str, type(None), np.ndarray, torch.Tensor)
+
+
+def devices_of(model: nn.Module) -> list[torch.device]:
     tensors = itertools.chain(model.parameters(), model.buffers())
-    return list({tensor.device for tensor in tensors if tensor.device.type != "cpu"})
+    return list({tensor.device for tensor in tensors if tensor.device.type not in ("cpu", "meta")})
 
 
 @contextlib.contextmanager
 def seeded(seed: int, devices: list[torch.device]) -> Iterator[None]:
     """Seeds the generators of the CPU and of these devices, and restores them afterwards."""
     kind = devices[0].type if devices else "cpu"
-    with torch.random.fork_rng(devices, device_type=kind):
+    with EXCLUSIVE, torch.random.fork_rng(devices, device_type=kind):
         torch.default_generator.manual_seed(seed)
         if devices:
             state = torch.Generator(devices[0]).manual_seed(seed).get_state()
@@ -28,68 +45,94 @@ def seeded(seed: int, devices: list[torch.device]) -> Iterator[None]:
         yield
 
 
+def stand_in(own: torch.Tensor, value: Any = None) -> torch.Tensor:
+    """A leaf of the same class and with the same attributes, in memory of its own."""
+    data = (
+        own.detach().clone()
+        if value is None
+        else torch.tensor(value, dtype=own.dtype, device=own.device)
+    )
+    if type(data) is torch.Tensor and type(own) is not torch.Tensor:
+        data = torch.Tensor._make_subclass(type(own), data)
+    data.__dict__ = vars(own) | vars(data)
+    return data.requires_grad_(own.requires_grad and own.is_leaf)
+
+
 @contextlib.contextmanager
-def borrowed(
-    model: nn.Module, stand_ins: Mapping[nn.Parameter, nn.Parameter], seed: int
-) -> Iterator[Callable[[torch.Tensor], None]]:
-    """Meanwhile the model has these stand-ins for its parameters, and copies of its buffers, hooks
-    and other containers. Afterwards each module has exactly the attributes that it had.
-
-    A stand-in may share the memory of its parameter. Yields a function to call with any tensor
-    that is about to be written to, so that such memory can be put back.
-    """
-    saved = [(module, dict(vars(module))) for module in model.modules()]
-    buffers = {buffer: buffer.detach().clone() for buffer in model.buffers()}
-    shared = {p.untyped_storage().data_ptr(): p for p in stand_ins if not p.is_sparse}
-    backups: dict[nn.Parameter, torch.Tensor] = {}
-
-    def protect(tensor: torch.Tensor) -> None:
-        if tensor.is_sparse or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-            return  # it has no memory to ask about
-        parameter = shared.get(tensor.untyped_storage().data_ptr())
-        if parameter is not None and parameter not in backups:
-            backups[parameter] = parameter.detach().clone()
-
-    try:
-        for module, _ in saved:
-            own = vars(module)
-            for name, value in own.items():
-                if isinstance(value, dict | list | set) and type(value).__module__ in (
-                    "builtins",
-                    "collections",
-                ):
-                    own[name] = value.copy()
-            if isinstance(own["_parameters"], dict):  # TorchScript keeps its own out of reach
-                own["_parameters"] |= {
-                    k: stand_ins[p] for k, p in own["_parameters"].items() if p is not None
-                }
-                own["_buffers"] |= {
-                    k: buffers[b] for k, b in own["_buffers"].items() if b is not None
-                }
-        with seeded(seed, _devices(model)):
-            yield protect
-    finally:
-        for module, attributes in saved:
-            vars(module).clear()
-            vars(module).update(attributes)
-        for parameter, backup in backups.items():
-            parameter.data.copy_(backup)
+def borrowed(model: nn.Module, stand_ins: Mapping[Any, torch.Tensor], seed: int) -> Iterator[None]:
+    """Meanwhile the model has these stand-ins for some of its tensors, and copies of the rest of
+    its state. It runs uncompiled, and talks to no other process."""
+    with EXCLUSIVE, seeded(seed, devices_of(model)), _eagerly():
+        loan = _Loan(model, {id(own): new for own, new in stand_ins.items()})
+        try:
+            try:
+                _install(loan.modules, loan.lent)
+                keep_to_this_process(model)
+                yield
+            finally:
+                _install(loan.modules, loan.own)
+        finally:
+            _install(loan.modules, loan.own)  # should Ctrl-C have cut the first try short
+            torch.clear_autocast_cache()  # which would keep the stand-ins' casts
 
 
-def copy_of(model: nn.Module) -> nn.Module:
-    """A deep copy, also of what refuses one: a computed tensor such as `weight_norm` leaves, and
-    a lazy buffer."""
-    ready: dict[int, Any] = {
-        id(value): value.detach().clone()
-        for module in model.modules()
-        for value in vars(module).values()
-        if isinstance(value, torch.Tensor) and not value.is_leaf
-    }
-    for buffer in filter(nn.parameter.is_lazy, model.buffers()):
-        ready[id(buffer)] = nn.UninitializedBuffer(device=buffer.device, dtype=buffer.dtype)  # type: ignore[call-arg]
-    # With autograd on, TorchScript's copies would pass their gradients on to the originals.
-    with torch.no_grad():
-        copied = copy.deepcopy(model, ready)
-    for own, new in zip(model.parameters(), copied.parameters()):
-        new.requires_grad = own.requires_grad
-    return copied
+def _eagerly() -> contextlib.AbstractContextManager[Any]:
+    """Compiled code would hide its operations. Without the compiler imported, there is none."""
+    is_loaded = "_dynamo" in vars(torch)
+    return torch.compiler.set_stance("force_eager") if is_loaded else contextlib.nullcontext()
+
+
+def _install(modules: list[nn.Module], states: list[dict[str, Any]]) -> None:
+    for module, state in zip(modules, states):
+        object.__setattr__(module, "__dict__", state)
+
+
+class _Loan:
+    """Every module that a model holds, with its `own` attributes and those that it is `lent`."""
+
+    def __init__(self, model: nn.Module, copies: Copies) -> None:
+        self._copies, self._holders = copies, list[Any]()
+        self.modules: list[nn.Module] = []
+        self._copied(model)
+        self.lent = [self._copied(vars(module)) for module in self.modules]  # which grows meanwhile
+        self.own = [vars(module) for module in self.modules]
+        for holder in self._holders:
+            redirect_functions(holder, copies)
+
+    def _copied(self, value: Any) -> Any:
+        """Data is copied. What may be in use elsewhere, such as a logger or a lock, is shared."""
+        if value is None or isinstance(value, int | float | str):
+            return value
+        if id(value) in self._copies:
+            return self._copies[id(value)]
+        kind, new = type(value), value
+        if kind in _CONTAINERS:
+            new = self._copies[id(value)] = value.copy()
+            if value:
+                self._holders.append(new)
+                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                    new[key] = self._copied(item)
+        elif isinstance(value, nn.Module):
+            self.modules.append(value)
+        elif isinstance(value, torch.Tensor):
+            new = value if nn.parameter.is_lazy(value) else stand_in(value)
+        elif kind is tuple:
+            new = tuple(map(self._copied, value))
+        elif kind in (set, np.ndarray):
+            new = value.copy()
+        elif isinstance(value, torch.Generator | np.random.Generator | np.random.RandomState):
+            new = copy.deepcopy(value)
+        elif _is_record(value) and (new := copy.copy(value)) is not value:
+            self._copies[id(value)] = new
+            vars(new).update(self._copied(vars(value)))
+        else:
+            return value
+        self._copies[id(value)] = new
+        return new
+
+
+def _is_record(value: Any) -> bool:
+    """An object that holds nothing but data, such as a running mean."""
+    fields = getattr(value, "__dict__", None)
+    is_plain = type(fields) is dict and bool(fields) and not hasattr(value, "__del__")
+    return is_plain and all(isinstance(field, _DATA) for field in vars(value).values())

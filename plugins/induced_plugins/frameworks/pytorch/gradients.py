@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from induced import Batch, GradientBlock, Recording, RowGradients
 from induced_plugins.frameworks.pytorch.custom_functions import FunctionWatch
 from induced_plugins.frameworks.pytorch.observer import readable
+from induced_plugins.frameworks.pytorch.recording import keep_loops_differentiable
 
 # Lends the model these values, and yields its trainable parameters by path.
 Lend = Callable[[Mapping[str, Any]], contextlib.AbstractContextManager[dict[str, nn.Parameter]]]
@@ -77,6 +78,7 @@ class TorchGradients(RowGradients):
             for module in self._model.modules():
                 if not isinstance(module, nn.modules.batchnorm._NormBase):
                     module.training = False
+            keep_loops_differentiable(self._model)
             yield parameters
 
     def _f(self, batch: Batch, parameters: dict[str, torch.Tensor] | None = None) -> torch.Tensor:

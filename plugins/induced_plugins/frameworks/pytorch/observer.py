@@ -8,7 +8,7 @@ import math
 import types
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -24,6 +24,8 @@ _QUESTIONS = frozenset(
     ["shape", "size", "dim", "ndim", "dtype", "device", "numel", "is_nested", "is_cuda"]
 )
 _SMALL = 2**15  # entries; on fewer, NumPy's calls are the quicker
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -61,13 +63,24 @@ def measurable(tensor: torch.Tensor) -> Any:
     return tensor.numpy() if tensor.is_cpu and tensor.numel() < _SMALL else tensor
 
 
-class Observer(TorchFunctionMode):
-    """While it is active, dropout is off. `protect(tensor)` is called before one is written to."""
+def _in_full_precision(method: F) -> F:
+    """Autocast would lower the products in our measurements as it does the model's."""
 
-    def __init__(self, recording: Recording, protect: Callable[[torch.Tensor], None]) -> None:
+    @functools.wraps(method)
+    def call(*arguments: Any) -> Any:
+        with torch._C._DisableAutocast():
+            return method(*arguments)
+
+    return cast(F, call)
+
+
+class Observer(TorchFunctionMode):
+    """While it is active, dropout is off. Gradients come back multiplied by `loss_scale`."""
+
+    def __init__(self, recording: Recording, loss_scale: float) -> None:
         super().__init__()
-        self.recording, self.graph, self.protect = recording, recording.graph, protect
-        self.is_recording = True
+        self.recording, self.graph, self.loss_scale = recording, recording.graph, loss_scale
+        self.is_recording, self.has_met_float16 = True, False
         self.strays: dict[torch.Tensor, torch.Tensor | None] = {}  # with the gradient they had
         self.custom = CustomFunctions()
         self._nodes: dict[int, tuple[weakref.ref[torch.Tensor], Any]] = {}
@@ -93,6 +106,7 @@ class Observer(TorchFunctionMode):
             return self._bridge(tensor, inputs, node)
         return node
 
+    @_in_full_precision
     def _bridge(self, tensor: torch.Tensor, inputs: Any, known: Any) -> Any:
         """One node for all the unseen calls that made this tensor."""
         if tensor.is_leaf or tensor.is_nested:
@@ -107,11 +121,13 @@ class Observer(TorchFunctionMode):
         self._observe(node, tensor, None)
         return node
 
+    @_in_full_precision
     def measure(self, node: Any, tensor: torch.Tensor) -> None:
         """At once, since the next operation may overwrite it."""
         node = node.unmoved
         if node in self.recording.readings:
             return
+        self.has_met_float16 |= tensor.dtype is torch.float16
         self.recording.signal(node, measurable(tensor))
         self._watch(node, tensor)
 
@@ -153,9 +169,7 @@ class Observer(TorchFunctionMode):
         elif function.kind == "recurrent":
             args = [0.0 if isinstance(argument, float) else argument for argument in args]
         tensors = [*tensors_in(args), *tensors_in(keywords)]
-        writes = function.writes or keywords.get("inplace") or keywords.get("max_norm")
-        if writes and tensors:
-            self.protect(tensors[name == "embedding"])
+        writes = function.writes or keywords.get("inplace")
         if function.is_fresh or _is_transformed() or not (self.is_recording or self.custom.nodes):
             return func(*args, **keywords)
         if name == "embedding" or name == "embedding_bag":
@@ -268,10 +282,23 @@ class Observer(TorchFunctionMode):
             node.key_axis = axis if isinstance(axis, int) else node.key_axis
             self.recording.softmax(node, measurable(tensor))
 
+    @_in_full_precision
     def _gradient(self, node: Any, gradient: torch.Tensor | None) -> None:
         if gradient is not None:
             with torch._C.DisableTorchFunction():
-                self.recording.gradient(node, measurable(gradient))
+                self.recording.gradient(node, self._unscaled(measurable(gradient)))
+
+    @_in_full_precision
+    def take_weight_gradient(self, path: str, keep: bool, parameter: torch.Tensor) -> None:
+        """Frees each gradient as it comes, so that they are never all held."""
+        if (own := parameter.grad) is not None:
+            with torch._C.DisableTorchFunction():
+                value = own.resolve_conj() if own.is_complex() else measurable(own)
+                self.recording.weight_gradient(path, self._unscaled(value), keep)
+            parameter.grad = None
+
+    def _unscaled(self, gradient: Any) -> Any:
+        return gradient if self.loss_scale == 1 else gradient / self.loss_scale
 
     def _before_loop(self, args: Sequence[Any], operands: list[Any]) -> list[Any]:
         """The sequence as a layer of its own, so that the gradient through time is measured."""
@@ -280,6 +307,7 @@ class Observer(TorchFunctionMode):
         self._observe(operands[0], sequence, None)
         return [sequence, *args[1:]]
 
+    @_in_full_precision
     def _attention(self, given: dict[str, Any], nodes: list[Any]) -> Any:
         """Fused attention never forms its weights, so those of some queries are computed here."""
         query, key = given["query"].detach(), given["key"].detach()

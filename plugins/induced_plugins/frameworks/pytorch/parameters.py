@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from induced import WeightUse
+from induced import Parameter, WeightUse
 
 ACCESS_CODE = """\
 import torch
@@ -37,7 +37,24 @@ def tensors_held(path: str, value: Any) -> Iterator[tuple[str, torch.Tensor]]:
             yield from tensors_held(f"{path}.{key}", item)
 
 
-def declared_use(module: Any, name: str, shape: torch.Size) -> WeightUse | None:
+def described(model: nn.Module) -> dict[str, Parameter]:
+    """Each real or complex parameter once, under the first of its paths."""
+    paths: dict[nn.Parameter, list[str]] = {}
+    for path, parameter in model.named_parameters(remove_duplicate=False):
+        if parameter.is_floating_point() or parameter.is_complex():
+            paths.setdefault(parameter, []).append(path)
+    modules, found = dict(model.named_modules(remove_duplicate=False)), {}
+    for parameter, (path, *ties) in paths.items():
+        owner, _, name = path.rpartition(".")
+        shape = () if nn.parameter.is_lazy(parameter) else tuple(parameter.shape)
+        use = _declared_use(modules[owner], name, shape)
+        found[path] = Parameter(
+            shape, parameter.requires_grad, tuple(ties), use, parameter.is_complex()
+        )
+    return found
+
+
+def _declared_use(module: Any, name: str, shape: tuple[int, ...]) -> WeightUse | None:
     """The use of a parameter of one of torch.nn's own layers."""
     if isinstance(module, nn.Embedding | nn.EmbeddingBag):
         return WeightUse("weight", 1) if name == "weight" else None

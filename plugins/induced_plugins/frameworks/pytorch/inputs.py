@@ -1,0 +1,56 @@
+"""A batch as tensors. They reach the model as they were given, unless it refuses them so."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from induced import Batch, InducedError
+
+T = TypeVar("T")
+
+
+def on_first_that_runs(run: Callable[[Batch], T], batch: Batch, like: torch.Tensor) -> T:
+    """`like` is the model's first weight. Each try gets copies, which the model may overwrite."""
+    errors, tried = [], set()
+    for tensors in forms_of(batch, like):
+        if (form := tuple((t.dtype, t.device) for t in tensors)) not in tried:
+            tried.add(form)
+            try:
+                return run(batch.holding([tensor.clone() for tensor in tensors]))
+            except InducedError:
+                raise
+            except (RuntimeError, ValueError, TypeError) as error:
+                errors.append(error)
+    raise errors[-1]
+
+
+def forms_of(batch: Batch, like: torch.Tensor) -> Iterator[list[torch.Tensor]]:
+    """The least changed first, since time steps may need their digits, and lengths the CPU."""
+    given = [_as_tensor(array, like) for array in batch.arrays]
+    first = next(i for i, tensor in enumerate(given) if tensor.ndim)
+
+    def suited(chosen: Callable[[int, torch.Tensor], bool]) -> list[torch.Tensor]:
+        return [
+            t.to(like.device, like.dtype if t.is_floating_point() else None) if chosen(i, t) else t
+            for i, t in enumerate(given)
+        ]
+
+    yield given
+    yield suited(lambda i, t: i == first and t.ndim > 1)
+    yield suited(lambda i, t: t.ndim > 1)
+    yield suited(lambda i, t: t.ndim > 1 or t.is_floating_point())
+    yield suited(lambda i, t: True)
+
+
+def _as_tensor(array: Any, like: torch.Tensor) -> torch.Tensor:
+    if isinstance(array, torch.Tensor):
+        return array.detach()
+    values = np.asarray(array)
+    tensor = torch.from_numpy(
+        values.astype(np.int64 if values.dtype.kind in "iu" else values.dtype)
+    )
+    # NumPy's float64 is its default, and says nothing of what the model wants.
+    wide = torch.promote_types(like.dtype, torch.float32)
+    return tensor.to(like.device, wide if tensor.is_floating_point() else None)
