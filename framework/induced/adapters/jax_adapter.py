@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from induced.adapters.adapter import Adapter
 from induced.adapters.jax_gradients import JaxGradients
+from induced.adapters.remedy import Remedy
 from induced.adapters.walk import Value, Walk
 from induced.core.arrays import Array
-from induced.model.node import is_traced
-from induced.subject.adapter import Adapter
-from induced.subject.batch import (
+from induced.graph.batch import (
     Batch,
     as_real,
     is_floating,
@@ -22,10 +22,10 @@ from induced.subject.batch import (
     outputs_in,
     to_numpy,
 )
-from induced.subject.graph import Graph, Node
-from induced.subject.recording import Recording
-from induced.subject.remedy import Remedy
-from induced.subject.routes import Outline
+from induced.graph.graph import Graph, Node
+from induced.graph.recording import Recording
+from induced.graph.routes import Topology
+from induced.model.node import is_traced
 
 Tapper = Callable[[str, Any], Any]  # (a submodule's path, its output) -> the output to go on with
 
@@ -200,9 +200,9 @@ class _Program:
         walk = Walk()
         self._walk(walk, own, arrays)
         self.graph, self.complex, visited = walk.graph, walk.complex, set(walk.visited)
-        self.outline = Outline(self.graph)
-        self.ends = [self.graph.outputs[0], *self.outline.heads]  # where gradients start
-        named = {self.ends[0].unmoved, *self.outline.joins, *(n for _, n in self.graph.names)}
+        self.topology = Topology(self.graph)
+        self.ends = [self.graph.outputs[0], *self.topology.heads]  # where gradients start
+        named = {self.ends[0].unmoved, *self.topology.joins, *(n for _, n in self.graph.names)}
         carrying = [node for node in walk.visited if node.carries]
         self.signals = [
             n
@@ -263,10 +263,10 @@ class _Program:
             signs = [own.astype(end.dtype) for own, end in zip(signs, ends)]
             zeros = [jnp.zeros_like(end) for end in ends]
             by_weight, by_node = back([signs[0], *zeros[1:]])
-            if self.outline.heads:
+            if self.topology.heads:
                 weights, nodes = back([zeros[0], *signs[1:]])
-                by_weight |= {path: weights[path] for path in self.outline.head_parameters}
-                own = self.outline.in_heads.intersection(self.signals)
+                by_weight |= {path: weights[path] for path in self.topology.head_parameters}
+                own = self.topology.in_heads.intersection(self.signals)
                 by_node |= {node.index: nodes[node.index] for node in own}
             return (ends[0], loss), seen, (by_weight, by_node)
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from induced.adapters.row_gradients import GradientBlock, RowGradients
 from induced.core.arrays import Array
-from induced.subject.gradients import GradientBlock, RowGradients
 
 Forward = Callable[[dict[str, Any], list[Any]], jax.Array]  # (parameters, the batch's arrays) -> f
 

@@ -13,11 +13,11 @@ from induced.adapters.module_prior import DEFAULTS, KEPT, RoleBook, Roles
 from induced.adapters.origin import Origin
 from induced.core.checks import real_number
 from induced.core.errors import InducedError, unknown
+from induced.graph.batch import Batch, is_arguments, to_numpy
 from induced.model.inputs import Inputs, as_inputs
 from induced.model.network import Network, as_key, require_network
 from induced.model.node import Keywords
 from induced.model.passes import InitPass
-from induced.subject.batch import Batch, is_arguments, to_numpy
 
 
 def from_module(

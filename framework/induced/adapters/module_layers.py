@@ -13,14 +13,14 @@ from induced.adapters import module_prior
 from induced.adapters.jax_adapter import JaxAdapter
 from induced.adapters.module_prior import KEPT, RoleBook
 from induced.adapters.origin import Origin
+from induced.adapters.start import Start
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
+from induced.graph.batch import Batch, main_output
+from induced.graph.calling import ModelRaised, seeded_globals
 from induced.model.host import HostDraw, HostLayer
 from induced.model.layers import Layer
 from induced.model.passes import ModelPass, Pass, current_pass
-from induced.subject.batch import Batch, main_output
-from induced.subject.calling import ModelRaised, seeded_globals
-from induced.subject.start import Start
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from induced.adapters.adapter import Adapter
 from induced.adapters.origin import Origin
 from induced.core.errors import InducedError, unknown
-from induced.subject.adapter import Adapter
-from induced.subject.batch import Batch
-from induced.subject.calling import ModelRaised
-from induced.subject.graph import WeightUse
-from induced.subject.paths import is_inside, owner
+from induced.graph.batch import Batch
+from induced.graph.calling import ModelRaised
+from induced.graph.graph import WeightUse
+from induced.graph.paths import is_inside, owner
 
 DEFAULTS = {"cw": 1.0, "cb": 0.0}
 _ROLES = {"cw": "weight", "cb": "bias"}

@@ -11,15 +11,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from induced.adapters.adapter import Adapter
 from induced.adapters.jax_adapter import JaxAdapter
+from induced.adapters.remedy import Remedy
+from induced.adapters.start import Start
 from induced.core.errors import InducedError
+from induced.graph.batch import Batch
+from induced.graph.calling import ModelRaised, in_one_line, seeded_globals
 from induced.model.network import as_key
 from induced.registry.loading import catalogue
-from induced.subject.adapter import Adapter
-from induced.subject.batch import Batch
-from induced.subject.calling import ModelRaised, in_one_line, seeded_globals
-from induced.subject.remedy import Remedy
-from induced.subject.start import Start
 
 _KEY_NAMES = ("key", "rng", "rng_key", "seed")
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from induced.subject.graph import WeightUse
+from induced.graph.graph import WeightUse
 
 _NAMES = {
     "copy": "convert_element_type copy copy_p neg stop_gradient name sharding_constraint "

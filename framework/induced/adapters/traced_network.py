@@ -11,13 +11,13 @@ from jax.ad_checkpoint import checkpoint_name
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
+from induced.adapters.adapter import Parameter
 from induced.adapters.jax_adapter import JaxAdapter, Tapper
+from induced.adapters.start import Start
 from induced.adapters.walk import SITE_TAG
+from induced.graph.batch import Batch, to_numpy
 from induced.model.network import Network
 from induced.model.passes import TRACING
-from induced.subject.adapter import Parameter
-from induced.subject.batch import Batch, to_numpy
-from induced.subject.start import Start
 
 
 class _Naming(Messenger):  # type: ignore[misc]

@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
 from induced.adapters import primitives
-from induced.subject.graph import Graph, Node
+from induced.graph.graph import Graph, Node
 
 SITE_TAG = "induced site "  # begins the `checkpoint_name` of a value that is to be a named layer
 _CALLS = frozenset({"jit", "pjit", "closed_call", "core_call", "remat2", "checkpoint"})

@@ -13,9 +13,9 @@ from induced.adapters.origin import adapter_for, takes_key, without_a_trace
 from induced.cli.common import load_data
 from induced.cli.options import NETWORK_FLAGS
 from induced.core.errors import InducedError, unknown
+from induced.graph.batch import Batch
+from induced.graph.calling import in_one_line
 from induced.model.network import Network
-from induced.subject.batch import Batch
-from induced.subject.calling import in_one_line
 
 
 class Loaded(NamedTuple):

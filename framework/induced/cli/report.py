@@ -11,19 +11,19 @@ from induced.cli.models import load_model
 from induced.core import limits
 from induced.core.checks import checked_seed, whole_number
 from induced.core.errors import warn
-from induced.diagnosis.diagnose import diagnose
-from induced.diagnosis.networks import ROWS
-from induced.diagnosis.reporting import evidence_of, page_of
-from induced.diagnosis.verdict import plain
+from induced.measure.networks import ROWS, network_in_words
 from induced.model.network import Network
 from induced.montecarlo.estimates import Estimate
 from induced.montecarlo.predictive import make_problem
 from induced.montecarlo.survey import CHAINS
 from induced.report import page
 from induced.report.target import WORDS, TargetCheck
-from induced.report.words import network_in_words, rows_in_words
+from induced.report.words import rows_in_words
 from induced.sampling.tree import describe
 from induced.tuning.target import check_target
+from induced.verdict.diagnose import diagnose
+from induced.verdict.diagnosis import plain
+from induced.verdict.reporting import evidence_of, page_of
 
 
 def run(arguments: Namespace) -> Outcome:

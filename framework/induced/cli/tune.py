@@ -5,16 +5,16 @@ from argparse import Namespace
 from induced.cli.common import Outcome, load_data, make_network
 from induced.cli.models import load_model
 from induced.core.checks import checked_seed
-from induced.diagnosis.diagnose import diagnose
+from induced.measure.examination import Examination
+from induced.measure.networks import network_in_words
 from induced.model.network import Network
-from induced.report.words import network_in_words
 from induced.sampling.tree import describe
-from induced.subject.subject import Examination
 from induced.tuning.initialisers import initialisers, remedies_as_code
 from induced.tuning.modules import with_remedies
 from induced.tuning.network_code import standard_deviations
 from induced.tuning.networks import tune_network
 from induced.tuning.tune import is_built, mend_module
+from induced.verdict.diagnose import diagnose
 
 
 def run(arguments: Namespace) -> Outcome:

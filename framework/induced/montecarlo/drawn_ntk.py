@@ -12,6 +12,7 @@ from induced.adapters.module_layers import ModuleRoot
 from induced.adapters.module_prior import variances
 from induced.core.arrays import Array, Shape
 from induced.core.errors import InducedError
+from induced.graph.calling import draw_seed, seeded_globals
 from induced.model.layers import Layer
 from induced.model.passes import ApplyPass, InitPass, Pass, serving_numpyro
 from induced.model.path import ROOT
@@ -23,7 +24,6 @@ from induced.montecarlo.empirical import (
     tangent_kernel,
     trainable_values,
 )
-from induced.subject.calling import draw_seed, seeded_globals
 
 
 def drawn_ntks(

@@ -10,16 +10,16 @@ import pandas as pd
 import xarray as xr
 
 from induced.adapters.origin import Origin
+from induced.adapters.row_gradients import GradientBlock, RowGradients
+from induced.adapters.start import Start
 from induced.core import limits
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.core.threads import one_blas_thread
+from induced.graph.batch import Batch, to_numpy
+from induced.graph.calling import ModelRaised, seeded_globals
 from induced.model.inputs import as_inputs
 from induced.model.network import Network
-from induced.subject.batch import Batch, to_numpy
-from induced.subject.calling import ModelRaised, seeded_globals
-from induced.subject.gradients import GradientBlock, RowGradients
-from induced.subject.start import Start
 from induced.theory.kernels import with_labels
 
 HELD_ENTRIES = 2**27  # of the gradients that are kept while all others pass by

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
+from induced.findings.finding import Finding
+from induced.measure.profile import Profile
 from induced.report import figure
 from induced.report.figure import DRAWN, FAINT, WARNING, Plot, decades
-from induced.subject.finding import Finding
-from induced.subject.profile import Profile
 
 _TICKS = 10
 _LABEL_LENGTH = 24

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import jinja2
 
 from induced.files.output import output_path, replacing
+from induced.findings.finding import Finding
+from induced.measure.profile import Profile
 from induced.report.depth import depth_plots
 from induced.report.evidence import Evidence
 from induced.report.meanings import MEANINGS
 from induced.report.plots import network_plots
 from induced.report.target import WORDS, TargetCheck
 from induced.report.words import place_in_words
-from induced.subject.finding import Finding
-from induced.subject.profile import Profile
 
 
 class Heading(NamedTuple):

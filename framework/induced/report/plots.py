@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from induced.core.errors import InducedWarning
+from induced.measure.profile import Profile
 from induced.montecarlo.estimates import Estimate
 from induced.montecarlo.signals import correlation
 from induced.report import figure
 from induced.report.evidence import Evidence, Phase, Spectrum
 from induced.report.figure import DRAWN, FAINT, LIMIT, THEORY, WARNING, Plot, decades
-from induced.subject.profile import Profile
 
 _PAIRS_SHOWN = 12
 

@@ -1,29 +1,13 @@
 """Sentences that the page and the command line share. They need no plotting library."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from induced.adapters.remedy import Remedy
+from induced.findings.finding import Finding
+from induced.graph.paths import pattern
 from induced.montecarlo.survey import Survey
-from induced.sampling.tree import describe
-from induced.subject.finding import Finding
-from induced.subject.paths import pattern
-from induced.subject.remedy import Remedy
 
 _LISTED = 4
-
-
-def network_in_words(net: Any) -> str:
-    def shown(value: Any) -> str:
-        if isinstance(value, list):
-            few = value if len(value) < 9 else [*value[:4], "...", value[-1]]
-            return f"[{', '.join(map(shown, few))}]"
-        return f"{value:.6g}" if isinstance(value, float) else str(value)
-
-    options = describe(net.options)
-    listed = ", ".join(
-        f"{key} {shown(value)}" for key, value in options.items() if value is not None
-    )
-    return f"{net.architecture}: {listed}" if listed else net.architecture
 
 
 def rows_in_words(drawn: Survey, total: int) -> str:

@@ -8,10 +8,10 @@ import numpy as np
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
+from induced.graph.calling import draw_seed
 from induced.model.host import HostDraw, HostLayer
 from induced.sampling.cost import Tally
 from induced.sampling.float_range import MARGIN
-from induced.subject.calling import draw_seed
 
 _CALL_COST = 2e6  # nanoseconds, to build and call a module however small
 

@@ -12,6 +12,7 @@ from induced.adapters.module import as_network
 from induced.core import limits
 from induced.core.checks import checked_seed, one_of, whole_number
 from induced.core.errors import InducedError, warn
+from induced.graph.batch import to_numpy
 from induced.model.inputs import paired
 from induced.model.precision import merged_rows, require_distinct_rows
 from induced.sampling.cluster import cluster_workers, require_client
@@ -20,7 +21,6 @@ from induced.sampling.float_range import range_problems, too_small
 from induced.sampling.sampler import Request, Sampler
 from induced.sampling.schedule import local_workers
 from induced.sampling.tree import build_tree, make_recipe
-from induced.subject.batch import to_numpy
 
 
 def sample(

@@ -26,7 +26,7 @@ from induced.registry.hooks import KINDS
 from induced.registry.loading import catalogue
 from induced.sampling.sample import sample
 from induced.sampling.sampler import Request, plan_of
-from induced.testing.seam import (
+from induced.testing.verdict_plugins import (
     Checks,
     Skip,
     check_checks,

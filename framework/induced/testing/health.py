@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from induced.diagnosis.diagnose import diagnose
-from induced.diagnosis.verdict import Diagnosis
+from induced.verdict.diagnose import diagnose
+from induced.verdict.diagnosis import Diagnosis
 
 
 def assert_healthy(model: Any, x: Any, y: Any = None, **options: Any) -> Diagnosis:

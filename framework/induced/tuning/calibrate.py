@@ -10,12 +10,12 @@ from induced.adapters.module import ModuleNetwork, as_network
 from induced.core.arrays import Array
 from induced.core.checks import checked_seed
 from induced.core.errors import InducedError, warn
+from induced.graph.batch import Batch, is_arguments, to_numpy
+from induced.measure.variances import Scales, scales_of
 from induced.model.network import Network
 from induced.montecarlo import predictive
 from induced.montecarlo.predictive import Problem, make_problem
-from induced.subject.batch import Batch, is_arguments, to_numpy
-from induced.tuning.module_scales import module_scales
-from induced.tuning.scales import Scales, scales_of
+from induced.tuning.module_variances import module_scales
 
 _VARIATION_FACTOR = 1.5
 _COVERAGE, _COVERAGE_AIM = 0.9, 0.93  # the aim leaves room for Monte Carlo error

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced.core.arrays import Array
+from induced.measure.variances import Scales
 from induced.model.curves import Curves
 from induced.theory.variance_map import averages
-from induced.tuning.scales import Scales
 
 _VARIANCES = (1.0, 4.0, 0.25)  # of gate and up
 _FADINGS = (2.0, 3.0, 4.0)  # the log of the squared gradient's fall through the whole depth

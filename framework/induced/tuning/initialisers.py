@@ -4,9 +4,9 @@ from typing import Any
 
 from induced.adapters.module import ModuleNetwork
 from induced.adapters.origin import Origin
-from induced.subject.batch import Batch
-from induced.subject.remedy import Remedy
-from induced.subject.subject import Examination
+from induced.adapters.remedy import Remedy
+from induced.graph.batch import Batch
+from induced.measure.examination import Examination
 from induced.tuning.module_code import module_code
 from induced.tuning.modules import prior_as_remedies
 from induced.tuning.network_code import network_code

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from induced.subject.remedy import Remedy
+from induced.adapters.remedy import Remedy
 from induced.tuning.trial import Trial
 
 _PASSES = 12

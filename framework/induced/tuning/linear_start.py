@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from induced.subject.remedy import Remedy
+from induced.adapters.remedy import Remedy
 from induced.tuning.levelling import Aim, levelled
 from induced.tuning.trial import Trial
 

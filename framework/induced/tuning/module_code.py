@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Sequence
 
 from induced.adapters.origin import Origin
-from induced.subject.batch import Batch
-from induced.subject.remedy import Remedy, mended
+from induced.adapters.remedy import Remedy, mended
+from induced.graph.batch import Batch
 
 _TEMPLATE = """\
 import zlib

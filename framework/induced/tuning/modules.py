@@ -7,12 +7,12 @@ from typing import Any
 from induced.adapters import module_prior
 from induced.adapters.module import ModuleNetwork, network_of
 from induced.adapters.origin import MendedFactory, Origin
-from induced.diagnosis.subjects import module_subject, prior_subject
-from induced.subject.batch import Batch
-from induced.subject.remedy import Remedy, applied, combined
-from induced.subject.subject import Examination
-from induced.subject.trained import trained_among
+from induced.adapters.remedy import Remedy, applied, combined
+from induced.graph.batch import Batch
+from induced.measure.examination import Examination
+from induced.measure.sources import module_subject, prior_subject
 from induced.tuning.mending import mend
+from induced.tuning.trained import trained_among
 from induced.tuning.trial import Trial
 
 _SEARCH_DRAWS = 5

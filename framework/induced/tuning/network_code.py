@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from induced.core.errors import InducedError
+from induced.measure.variances import affine_maps
 from induced.model.inputs import as_inputs
 from induced.model.layers import Residual
 from induced.model.network import Network, require_network
 from induced.model.node import descendants
 from induced.model.prior import Prior
-from induced.tuning.scales import affine_maps
 
 _TORCH = """\
 # PyTorch. `model` must define its affine maps in the order above.

@@ -9,9 +9,11 @@ import jax
 import numpy as np
 
 from induced.core.errors import InducedError, NoTheory, warn
-from induced.diagnosis.checks import run_checks
-from induced.diagnosis.diagnose import diagnose
-from induced.diagnosis.networks import NetworkSubject, tap_profile
+from induced.findings.finding import Finding
+from induced.findings.rules import run_checks
+from induced.measure.examination import Examination
+from induced.measure.networks import NetworkSubject, tap_profile
+from induced.measure.variances import TRIAL_ROWS, Scales, affine_maps, scales_of
 from induced.model.curves import Curves
 from induced.model.inputs import Inputs, as_inputs
 from induced.model.layers import Product, Residual
@@ -21,15 +23,13 @@ from induced.model.prior import Prior
 from induced.model.repeat import Repeat
 from induced.montecarlo.signals import measure_at_taps
 from induced.montecarlo.survey import choose_rows
-from induced.subject.finding import Finding
-from induced.subject.subject import Examination
 from induced.theory.criticality import critical, edge_at_variance, resolve
 from induced.theory.stages import stages_of
 from induced.theory.variance_map import averages
 from induced.tuning.auto_prior import Setting, linear_setting, suited_prior
 from induced.tuning.gates import gated_scales
-from induced.tuning.scales import TRIAL_ROWS, Scales, affine_maps, scales_of
 from induced.tuning.trial import SCALE_CODES
+from induced.verdict.diagnose import diagnose
 
 _SMALL_VARIANCE = 0.1
 _DRAWS_EACH_CHAIN = 8

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
-from induced.subject.paths import pattern
-from induced.subject.remedy import Remedy
+from induced.adapters.remedy import Remedy
+from induced.graph.paths import pattern
 from induced.tuning.levelling import Aim, levelled
 from induced.tuning.trial import Trial
 

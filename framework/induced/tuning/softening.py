@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from induced.subject.remedy import Remedy
+from induced.adapters.remedy import Remedy
 from induced.tuning.levelling import Aim, levelled
 from induced.tuning.scaling import input_tables
 from induced.tuning.trial import Trial

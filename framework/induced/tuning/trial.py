@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from induced.diagnosis.checks import run_checks
-from induced.subject.finding import Finding
-from induced.subject.graph import Graph
-from induced.subject.modules import ModuleSubject
-from induced.subject.profile import Profile
-from induced.subject.remedy import Remedy, combined
-from induced.subject.subject import Examination
+from induced.adapters.remedy import Remedy, combined
+from induced.findings.finding import Finding
+from induced.findings.rules import run_checks
+from induced.graph.graph import Graph
+from induced.measure.examination import Examination
+from induced.measure.profile import Profile
+from induced.measure.starts import ModuleSubject
 
 SCALE_CODES = frozenset(
     {"input_scale", "vanishing", "exploding", "ordered"}

@@ -6,18 +6,19 @@ from typing import Any
 
 from induced.adapters.module import ModuleNetwork
 from induced.adapters.origin import adapter_for
+from induced.adapters.remedy import Remedy
 from induced.core.errors import InducedError, warn
-from induced.diagnosis.verdict import Diagnosis
+from induced.findings.finding import Finding
+from induced.graph.batch import Batch
+from induced.graph.paths import is_inside
+from induced.measure.examination import Examination
+from induced.measure.networks import network_in_words
 from induced.model.network import Network
-from induced.report.words import changes_in_words, network_in_words, place_in_words
-from induced.subject.batch import Batch
-from induced.subject.finding import Finding
-from induced.subject.paths import is_inside
-from induced.subject.remedy import Remedy
-from induced.subject.subject import Examination
+from induced.report.words import changes_in_words, place_in_words
 from induced.tuning.modules import search, with_remedies
 from induced.tuning.networks import tune_network
 from induced.tuning.trial import Trial
+from induced.verdict.diagnosis import Diagnosis
 
 
 def tune(

@@ -4,8 +4,8 @@ import math
 import statistics
 from collections.abc import Iterable, Iterator
 
-from induced.subject.paths import pattern
-from induced.subject.remedy import Remedy
+from induced.adapters.remedy import Remedy
+from induced.graph.paths import pattern
 from induced.tuning.levelling import Aim, levelled
 from induced.tuning.scaling import closing_layers
 from induced.tuning.trial import Trial

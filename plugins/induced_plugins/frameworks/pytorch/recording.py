@@ -72,7 +72,7 @@ def _both_ways(
     heads, paths = observer.recording.heads()
     outputs = [others[node] for node in heads]
     del result, others
-    if not observer.custom.nodes.isdisjoint(observer.recording.outline.in_heads):
+    if not observer.custom.nodes.isdisjoint(observer.recording.topology.in_heads):
         # A checkpoint may allow only one backward pass, and only a whole one.
         _pass_back(observer, [f, *outputs], seed)
         return

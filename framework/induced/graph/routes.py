@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from induced.subject.graph import Graph, Node
+from induced.graph.graph import Graph, Node
 
 WEIGHTED = frozenset({"map", "lookup", "recurrent"})
 # A branch of an ordinary block has at most four maps in a row. A longer one is a network.
@@ -41,7 +41,7 @@ def parameters_among(nodes: Iterable[Node]) -> set[str]:
 
 
 @dataclass(eq=False)
-class Outline:
+class Topology:
     """What follows from a graph's shape alone."""
 
     graph: Graph

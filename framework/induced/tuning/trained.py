@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from induced.core.arrays import Array
-from induced.subject.paths import owner, pattern
+from induced.graph.paths import owner, pattern
 
 _CHANCE = 1e-6  # that a fresh matrix passes for trained; a model has up to a thousand
 _BLOCK = 256, 2048  # rows and columns; more would not change the answer

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from induced.adapters.remedy import Remedy, applied
+from induced.adapters.row_gradients import RowGradients
 from induced.core.arrays import Array, Shape
 from induced.core.errors import InducedError
-from induced.subject.batch import Batch, Padding
-from induced.subject.gradients import RowGradients
-from induced.subject.graph import Graph, WeightUse
-from induced.subject.recording import Recording
-from induced.subject.remedy import Remedy, applied
+from induced.graph.batch import Batch, Padding
+from induced.graph.graph import Graph, WeightUse
+from induced.graph.recording import Recording
 
 
 class Parameter(NamedTuple):

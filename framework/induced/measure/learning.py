@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from induced.core.arrays import Array
-from induced.subject.recording import Recording
-from induced.subject.routes import parameters_among
+from induced.graph.recording import Recording
+from induced.graph.routes import parameters_among
 
 Run = Callable[[Mapping[str, Array], Collection[str]], Recording]  # (values, gradients to keep)
 
@@ -34,9 +34,9 @@ def find_learning(
     optional arguments, with which it might use other parameters."""
     first = awake = run({}, [path for path in zeros if path in learning])
     recordings = [first]
-    graph, outline = first.graph, first.outline
-    serving_others = outline.connected(graph.outputs[1:])
-    connected = outline.connected(graph.outputs[:1]) | (serving_others & outline.head_parameters)
+    graph, topology = first.graph, first.topology
+    serving_others = topology.connected(graph.outputs[1:])
+    connected = topology.connected(graph.outputs[:1]) | (serving_others & topology.head_parameters)
 
     def is_offset(path: str) -> bool:
         return path in graph.uses and graph.uses[path].role in ("bias", "shift")
@@ -71,7 +71,7 @@ def find_learning(
         }
         freed = run(values | drawn, ())
 
-    leading = parameters_among(outline.leading)
+    leading = parameters_among(topology.leading)
 
     def status(path: str) -> str:
         if moves(first, path) or moves(awake, path):

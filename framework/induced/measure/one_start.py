@@ -1,44 +1,27 @@
-"""One start of a model, and all that is measured of it."""
+"""All that is measured of one start."""
 
 import inspect
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from induced.adapters.adapter import Adapter
+from induced.adapters.start import Start
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
-from induced.subject import measures
-from induced.subject.adapter import Adapter
-from induced.subject.batch import Batch, as_real, is_floating, to_numpy
-from induced.subject.calling import ModelRaised, in_one_line, seeded_globals
-from induced.subject.graph import Graph
-from induced.subject.learning import Learning, find_learning
-from induced.subject.loss import first_loss
-from induced.subject.paths import is_inside
-from induced.subject.profile import Loss
-from induced.subject.remedy import Remedy, applied
-from induced.subject.routes import Outline
-from induced.subject.signals import Row, SignalTable
-
-
-@dataclass(frozen=True)
-class Start:
-    """A model, with values that stand in for some of its parameters."""
-
-    adapter: Adapter
-    values: Mapping[str, Array] = field(default_factory=dict)
-    uninitialised: frozenset[str] = frozenset()
-
-    def value(self, path: str) -> Array:
-        return self.values[path] if path in self.values else self.adapter.value(path)
-
-    def mended(self, remedies: Sequence[Remedy], seed: int) -> "Start":
-        values = {**self.values, **applied(remedies, self.value, seed)}
-        renewed = {remedy.path for remedy in remedies if remedy.action != "scale"}
-        return Start(self.adapter, values, self.uninitialised - renewed)
+from induced.graph import measures
+from induced.graph.batch import Batch, as_real, is_floating, to_numpy
+from induced.graph.calling import ModelRaised, in_one_line, seeded_globals
+from induced.graph.graph import Graph
+from induced.graph.paths import is_inside
+from induced.graph.routes import Topology
+from induced.measure.learning import Learning, find_learning
+from induced.measure.loss import first_loss
+from induced.measure.profile import Loss
+from induced.measure.signals import Row, SignalTable
 
 
 @dataclass(frozen=True)
@@ -47,11 +30,11 @@ class Measured:
     routes: list[tuple[int, ...]]
     parameters: dict[str, Row]
     loss: Loss | None
-    outline: Outline
+    topology: Topology
 
     @property
     def graph(self) -> Graph:
-        return self.outline.graph
+        return self.topology.graph
 
 
 def measure(
@@ -110,7 +93,7 @@ def measure(
         padding=first.padding,
         own=first.own_loss,
     )
-    return Measured(signals, table.routes, rows, loss, first.outline)
+    return Measured(signals, table.routes, rows, loss, first.topology)
 
 
 def _is_constant_for_good(f: Array, parameters: Iterable[Row]) -> bool:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from induced.diagnosis.networks import NetworkSubject
-from induced.diagnosis.verdict import Diagnosis
+from induced.measure.networks import NetworkSubject
 from induced.report import page
 from induced.report.evidence import Evidence, gather
 from induced.report.target import TargetCheck
 from induced.report.words import rows_in_words
+from induced.verdict.diagnosis import Diagnosis
 
 
 def evidence_of(diagnosis: Diagnosis) -> Evidence | None:

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from induced.adapters.remedy import Remedy
+from induced.adapters.start import Start
 from induced.core.arrays import Array
 from induced.core.progress import bar_if_slow
-from induced.model.inputs import paired
-from induced.subject.batch import Batch, is_floating, to_numpy
-from induced.subject.calling import ModelRaised, draw_seed
-from induced.subject.loss import as_targets, typical_loss
-from induced.subject.paths import checked_only, owner, pattern
-from induced.subject.profile import (
+from induced.graph.batch import Batch, is_floating, to_numpy
+from induced.graph.calling import ModelRaised, draw_seed
+from induced.graph.paths import checked_only, owner, pattern
+from induced.measure.examination import Examination
+from induced.measure.loss import as_targets, typical_loss
+from induced.measure.one_start import Measured, inputs_differ, measure
+from induced.measure.profile import (
     LEARNING,
     PARAMETER_COLUMNS,
     SIGNAL_COLUMNS,
@@ -24,11 +27,9 @@ from induced.subject.profile import (
     Profile,
     table,
 )
-from induced.subject.remedy import Remedy
-from induced.subject.signals import Row
-from induced.subject.standardising import standardising
-from induced.subject.start import Measured, Start, inputs_differ, measure
-from induced.subject.subject import Examination
+from induced.measure.signals import Row
+from induced.measure.standardising import standardising
+from induced.model.inputs import paired
 
 _MOST_ROWS = 512
 _DRAWS = range(3, 16)
@@ -193,7 +194,7 @@ def _parameter_over_draws(rows: Sequence[Row]) -> Row:
 def _is_hidden(path: str, row: Row, measured: Measured) -> bool:
     """Inside code that could not be followed, or before it."""
     is_unexplained = row["learning"] in ("now", "after a step", "frozen")
-    return (is_unexplained and path in measured.outline.stranded) or path in measured.graph.hidden
+    return (is_unexplained and path in measured.topology.stranded) or path in measured.graph.hidden
 
 
 def _is_unseen(path: str, row: Row, measured: Measured) -> bool:

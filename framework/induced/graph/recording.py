@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from induced.core.arrays import Array, Shape
-from induced.subject import measures
-from induced.subject.batch import Padding, loss_in, main_output, outputs_in, to_numpy
-from induced.subject.graph import Graph, Node
-from induced.subject.routes import Outline
+from induced.graph import measures
+from induced.graph.batch import Padding, loss_in, main_output, outputs_in, to_numpy
+from induced.graph.graph import Graph, Node
+from induced.graph.routes import Topology
 
 
 @dataclass(slots=True)
@@ -124,16 +124,16 @@ class Recording:
         self.own_loss = None if loss is None else float(to_numpy(loss).mean())
 
     @functools.cached_property
-    def outline(self) -> Outline:
+    def topology(self) -> Topology:
         """Of the finished graph."""
-        return Outline(self.graph)
+        return Topology(self.graph)
 
     def heads(self) -> tuple[list[Node], set[str]]:
         """The outputs beside f that have parameters of their own, and those parameters.
 
         `signs` go back from these outputs too, but only as far as those parameters.
         """
-        return self.outline.heads, self.outline.head_parameters
+        return self.topology.heads, self.topology.head_parameters
 
     def signs(self, shape: Shape, seed: int) -> Array:
         """What to pass back from f: random signs, and 0 at padding.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from induced.core.arrays import Array
-from induced.subject.batch import Padding, to_numpy
+from induced.graph.batch import Padding, to_numpy
 
 _DISTANCE_ENTRIES = 2**17
 _SAMPLE = 2048

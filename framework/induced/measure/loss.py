@@ -11,8 +11,8 @@ from scipy import special
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError, unknown
-from induced.subject.batch import Padding, is_array, to_numpy
-from induced.subject.profile import Loss
+from induced.graph.batch import Padding, is_array, to_numpy
+from induced.measure.profile import Loss
 
 LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
 _ENTRIES = 2**20  # of f; more would not change the verdict

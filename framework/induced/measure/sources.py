@@ -6,12 +6,11 @@ from typing import Any
 from induced.adapters.module import ModuleNetwork
 from induced.adapters.numpyro_model import from_model
 from induced.adapters.origin import Origin
-from induced.diagnosis.networks import NetworkAdvice, NetworkSubject
+from induced.measure.examination import Subject
+from induced.measure.networks import NetworkAdvice, NetworkSubject, network_in_words
+from induced.measure.profile import Advice
+from induced.measure.starts import ModuleSubject
 from induced.model.network import Network, require_network
-from induced.report.words import network_in_words
-from induced.subject.modules import ModuleSubject
-from induced.subject.profile import Advice
-from induced.subject.subject import Subject
 
 _INPUT_NAMES = ("x", "X", "inputs", "data", "features")
 

@@ -1,9 +1,9 @@
 """Running every plugin's checks on a profile."""
 
+from induced.findings.finding import Finding
+from induced.graph.calling import in_one_line
+from induced.measure.profile import Profile
 from induced.registry.loading import catalogue
-from induced.subject.calling import in_one_line
-from induced.subject.finding import Finding
-from induced.subject.profile import Profile
 
 
 def run_checks(profile: Profile) -> tuple[Finding, ...]:

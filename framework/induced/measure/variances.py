@@ -12,8 +12,8 @@ import numpy as np
 from induced.core.arrays import Array, Shape
 from induced.core.checks import WrongLength
 from induced.core.errors import InducedError
-from induced.diagnosis.networks import has_scales
-from induced.diagnosis.sites import Site, maps_before_first_tap, parameter_sites
+from induced.measure.networks import has_scales
+from induced.measure.sites import Site, maps_before_first_tap, parameter_sites
 from induced.model.inputs import Inputs
 from induced.model.network import Network
 from induced.model.passes import InitPass, serving_numpyro

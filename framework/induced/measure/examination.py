@@ -6,8 +6,8 @@ from typing import Any, Protocol
 from induced.core import limits
 from induced.core.checks import checked_seed, whole_number
 from induced.core.errors import InducedError
-from induced.subject.loss import checked_likelihood
-from induced.subject.profile import Profile
+from induced.measure.loss import checked_likelihood
+from induced.measure.profile import Profile
 
 
 @dataclass(frozen=True)

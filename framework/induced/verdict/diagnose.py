@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from induced.diagnosis.checks import run_checks
-from induced.diagnosis.subjects import as_subject
-from induced.diagnosis.verdict import Diagnosis
-from induced.subject.subject import Examination
+from induced.findings.rules import run_checks
+from induced.measure.examination import Examination
+from induced.measure.sources import as_subject
+from induced.verdict.diagnosis import Diagnosis
 
 
 def diagnose(

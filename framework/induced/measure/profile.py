@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
-from induced.subject.paths import owner
+from induced.graph.paths import owner
 
 # The columns of `Profile.signals`, with the value that stands where there is nothing to say.
 SIGNAL_COLUMNS: dict[str, Any] = {

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from induced.subject import measures
-from induced.subject.graph import Node
-from induced.subject.paths import common_owner, is_inside, owner
-from induced.subject.recording import Recording
-from induced.subject.routes import ancestors
+from induced.graph import measures
+from induced.graph.graph import Node
+from induced.graph.paths import common_owner, is_inside, owner
+from induced.graph.recording import Recording
+from induced.graph.routes import ancestors
 
 Row = dict[str, Any]
 
@@ -26,14 +26,14 @@ class SignalTable:
         self, recording: Recording, only: tuple[str, ...] | None, inputs_differ: list[bool]
     ) -> None:
         """`inputs_differ` says of each array of the batch whether its rows do."""
-        self.recording, self.outline, self.only = recording, recording.outline, only
+        self.recording, self.topology, self.only = recording, recording.topology, only
         self.rows: list[Row] = []
         self._position: dict[Node, int] = {}
         self._add_rows()
         self._note_activations()
         self._note_attention()
         self._note_unopened()
-        self.routes = [route for chain in self.outline.routes if (route := self._route(chain))]
+        self.routes = [route for chain in self.topology.routes if (route := self._route(chain))]
         self._note_losses(inputs_differ)
         self.routes = [self._judged_part(route) for route in self.routes] or [()]
 
@@ -50,7 +50,7 @@ class SignalTable:
 
     @property
     def ends_in_activation(self) -> bool:
-        return any(node.is_bent for node in self.outline.leading_to_f[-3:])
+        return any(node.is_bent for node in self.topology.leading_to_f[-3:])
 
     def note_constant_output(self) -> None:
         """f has lost the input, if nothing before it has."""
@@ -59,7 +59,7 @@ class SignalTable:
             self.rows[at]["dead"] = 1.0
 
     def _add_rows(self) -> None:
-        graph, outline = self.recording.graph, self.outline
+        graph, topology = self.recording.graph, self.topology
         names = defaultdict(list)
         for path, node in graph.names:
             names[node].append(path)
@@ -67,15 +67,15 @@ class SignalTable:
         weights_held = Counter(
             owner(path) for path, use in graph.uses.items() if use.role == "weight"
         )
-        leading, listed = set(outline.leading), 0
+        leading, listed = set(topology.leading), 0
         for node, reading in sorted(
             self.recording.readings.items(), key=lambda item: item[0].index
         ):
-            is_step = node.is_signal and outline.is_step(node)
+            is_step = node.is_signal and topology.is_step(node)
             if not (is_step or node in names or node is graph.outputs[0].unmoved):
                 continue
             fed_by = tuple(
-                self._position[n] for n in outline.upstream.get(node, ()) if n in self._position
+                self._position[n] for n in topology.upstream.get(node, ()) if n in self._position
             )
             paths = names.get(node, [])
             is_table = node.layer == "position" and node.weights and owner(node.weights[0]) in named
@@ -83,7 +83,7 @@ class SignalTable:
                 holder = owner(node.weights[0])
                 paths = [holder if holder and weights_held[holder] <= 1 else node.weights[0]]
             row: Row = {
-                "kind": "join" if node in outline.joins else node.layer if is_step else "module",
+                "kind": "join" if node in topology.joins else node.layer if is_step else "module",
                 "weights": node.weights if is_step else (),
                 "fed_by": fed_by,
                 "neurons": self._neurons(node),
@@ -94,7 +94,7 @@ class SignalTable:
                 "log_first_gradient": reading.log_gradient,
                 "is_finite": reading.is_finite,
                 "gradient_is_finite": reading.gradient_is_finite,
-                "feeds_norm": node in outline.feeding_norms,
+                "feeds_norm": node in topology.feeding_norms,
                 "copies": self.recording.readings.get(self._unbiased(node), reading).copies,
                 "is_listed": bool(paths),
             }
@@ -117,7 +117,7 @@ class SignalTable:
     def _borrowed_path(self, node: Node, fed_by: tuple[int, ...]) -> str:
         """That of the module which holds what a join gathers, or else of the last layer before."""
         paths = [self.rows[at]["path"] for at in sorted(fed_by)] or [""]
-        return (node in self.outline.joins and common_owner(paths)) or paths[-1]
+        return (node in self.topology.joins and common_owner(paths)) or paths[-1]
 
     def _unbiased(self, node: Node) -> Node:
         """The product itself, where a bias was added to it in a second operation."""
@@ -131,11 +131,11 @@ class SignalTable:
         return product.shape[axis] if product.shape else 1
 
     def _nearest(self, node: Node) -> list[Row]:
-        nodes = [node] if self.outline.is_step(node) else self.outline.upstream.get(node, ())
+        nodes = [node] if self.topology.is_step(node) else self.topology.upstream.get(node, ())
         return [self.rows[self._position[n]] for n in nodes if n in self._position]
 
     def _note_activations(self) -> None:
-        leading = set(self.outline.leading)
+        leading = set(self.topology.leading)
         for argument, after in self.recording.activations.items():
             rows = self._nearest(argument)
             if argument not in leading or not rows or argument.statistic == "rooted":
@@ -159,7 +159,7 @@ class SignalTable:
                 )
             ]
 
-        for softmax in self.outline.attention:
+        for softmax in self.topology.attention:
             rows = with_weights(self._nearest(softmax))
             path = common_owner(row["path"] for row in rows)
             for row in rows:
@@ -167,8 +167,8 @@ class SignalTable:
                 row["attention"] = path or rows[0]["path"]
 
     def _note_unopened(self) -> None:
-        for node in self.outline.leading:
-            if node.is_unopened and (before := self.outline.upstream[node]):
+        for node in self.topology.leading:
+            if node.is_unopened and (before := self.topology.upstream[node]):
                 for row in self._nearest(before[-1]):
                     row["feeds_unopened"] = row["is_judged"]
 
@@ -182,7 +182,7 @@ class SignalTable:
             pools |= (
                 mixes or node.kind in ("reduce", "select", "recurrent") or node.layer == "position"
             )
-            if self.outline.is_step(node) and node in self._position:
+            if self.topology.is_step(node) and node in self._position:
                 row = self.rows[self._position[node]]
                 row["after_norm"] = bool(((norms > previous.index) & (norms <= node.index)).any())
                 row["after_pooling"] = pools and not (row["kind"] == "join" and node.layer)
@@ -200,7 +200,7 @@ class SignalTable:
         on_routes = {at for route in self.routes for at in route}
         lost = {at for at in lost if at in on_routes or self.rows[at]["neurons"] >= _LEAST_NEURONS}
         inputs = [node for node in self.recording.graph.nodes if node.kind == "input"]
-        feeding = ancestors([chain[0] for chain in self.outline.routes[:1]], lambda node: True)
+        feeding = ancestors([chain[0] for chain in self.topology.routes[:1]], lambda node: True)
         differ = any(differs and node in feeding for node, differs in zip(inputs, inputs_differ))
         for number, route in enumerate(self.routes):
             # The readout may well be 0, and so may all that leads from a second input.

@@ -8,14 +8,14 @@ import numpy as np
 from induced.adapters import module_prior
 from induced.adapters.module import ModuleNetwork
 from induced.adapters.origin import Origin
+from induced.adapters.remedy import Remedy
 from induced.core.errors import InducedError
-from induced.diagnosis.subjects import prior_subject
+from induced.measure.examination import Examination
+from induced.measure.sources import prior_subject
+from induced.measure.variances import Scales
 from induced.model.inputs import Inputs
 from induced.model.network import Network
-from induced.subject.remedy import Remedy
-from induced.subject.subject import Examination
 from induced.tuning.modules import mended_factory
-from induced.tuning.scales import Scales
 from induced.tuning.trial import Trial
 
 _DRAWS = 16

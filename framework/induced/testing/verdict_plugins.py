@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from induced.adapters.adapter import Adapter, Framework
 from induced.adapters.origin import Origin
-from induced.diagnosis.diagnose import diagnose
+from induced.adapters.remedy import Remedy
+from induced.findings.finding import Finding
+from induced.graph.batch import Batch
+from induced.measure.profile import Profile
 from induced.model.layers import Dense, Serial, Tap
 from induced.model.network import Network
 from induced.model.prior import Prior
-from induced.subject.adapter import Adapter, Framework
-from induced.subject.batch import Batch
-from induced.subject.finding import Finding
-from induced.subject.profile import Profile
-from induced.subject.remedy import Remedy
 from induced.tuning.module_code import module_code
+from induced.verdict.diagnose import diagnose
 
 Checks = Iterator[tuple[str, Callable[[], object]]]
 

@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 
 from induced.core.arrays import Array
-from induced.diagnosis.networks import NetworkSubject
+from induced.findings.finding import REMARKS, Finding
+from induced.graph.batch import Batch
+from induced.measure.examination import Examination, Subject
+from induced.measure.networks import NetworkSubject
+from induced.measure.profile import Profile
 from induced.model.host import HostLayer
 from induced.model.network import Network
 from induced.montecarlo.signals import Measurements, Signals
 from induced.montecarlo.survey import Survey
 from induced.report.words import place_in_words
-from induced.subject.batch import Batch
-from induced.subject.finding import REMARKS, Finding
-from induced.subject.profile import Profile
-from induced.subject.subject import Examination, Subject
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,8 +150,8 @@ class Diagnosis:
 
     def to_html(self, path: str | Path | None = None) -> str:
         """The report as one self-contained page, also written to `path` if one is given."""
-        from induced.diagnosis.reporting import page_of  # Matplotlib is slow to import
         from induced.report.page import write
+        from induced.verdict.reporting import page_of  # Matplotlib is slow to import
 
         page = page_of(self)
         if path is not None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced.core.errors import InducedError
-from induced.subject.batch import Batch
+from induced.graph.batch import Batch
 
 # Global generators are shared by all threads.
 _seeding = threading.RLock()

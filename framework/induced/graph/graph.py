@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from induced.core.arrays import Shape
-from induced.subject.paths import owner
+from induced.graph.paths import owner
 
 KINDS = {
     "copy": "keeps each entry in its place: a cast, a clone",

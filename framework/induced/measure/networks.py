@@ -11,7 +11,14 @@ import pandas as pd
 from induced.adapters.traced_network import TracedNetwork
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
-from induced.diagnosis.sites import parameter_sites, share_between_taps
+from induced.graph.batch import Batch
+from induced.graph.paths import checked_only, is_inside
+from induced.measure.examination import Examination
+from induced.measure.loss import as_targets, first_loss, typical_loss
+from induced.measure.profile import PARAMETER_COLUMNS, SIGNAL_COLUMNS, Advice, Loss, Profile, table
+from induced.measure.sites import parameter_sites, share_between_taps
+from induced.measure.standardising import standardising
+from induced.measure.starts import ONE_ROW, ModuleSubject
 from induced.model.inputs import Inputs, as_inputs, paired
 from induced.model.layers import Residual
 from induced.model.network import Network
@@ -19,14 +26,7 @@ from induced.model.node import descendants
 from induced.montecarlo.memory import log_memory
 from induced.montecarlo.signals import THEORY_ROWS, Measurements, measure_at_taps
 from induced.montecarlo.survey import CHAINS, choose_rows
-from induced.report.words import network_in_words
-from induced.subject.batch import Batch
-from induced.subject.loss import as_targets, first_loss, typical_loss
-from induced.subject.modules import ONE_ROW, ModuleSubject
-from induced.subject.paths import checked_only, is_inside
-from induced.subject.profile import PARAMETER_COLUMNS, SIGNAL_COLUMNS, Advice, Loss, Profile, table
-from induced.subject.standardising import standardising
-from induced.subject.subject import Examination
+from induced.sampling.tree import describe
 
 ROWS = 32
 _LOSS_DRAWS = 200
@@ -74,6 +74,20 @@ class NetworkAdvice(Advice):
         if "width" in self.options:
             return f"net = net.replace(width={self.options['width'] * factor})"
         return super().widen(factor)
+
+
+def network_in_words(net: Any) -> str:
+    def shown(value: Any) -> str:
+        if isinstance(value, list):
+            few = value if len(value) < 9 else [*value[:4], "...", value[-1]]
+            return f"[{', '.join(map(shown, few))}]"
+        return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+    options = describe(net.options)
+    listed = ", ".join(
+        f"{key} {shown(value)}" for key, value in options.items() if value is not None
+    )
+    return f"{net.architecture}: {listed}" if listed else net.architecture
 
 
 def has_scales(net: Network) -> bool:

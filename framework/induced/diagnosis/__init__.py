@@ -1,1 +1,0 @@
-"""From a subject, through its profile and the checks, to a verdict."""

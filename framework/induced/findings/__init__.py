@@ -1,0 +1,1 @@
+"""Rules, and what they find in a profile."""

@@ -1,0 +1,1 @@
+"""One pass through a model: its batch, operations, layers and routes."""

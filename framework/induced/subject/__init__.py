@@ -1,1 +1,0 @@
-"""What is examined, and what is found. Nothing here imports JAX or PyTorch."""

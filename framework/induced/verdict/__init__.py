@@ -1,0 +1,1 @@
+"""`diagnose`, and the `Diagnosis` that it gives."""
