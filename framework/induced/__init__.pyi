@@ -5,6 +5,7 @@ from .adapters.adapter import Parameter as Parameter
 from .adapters.jax_adapter import JaxAdapter as JaxAdapter
 from .adapters.module import from_module as from_module
 from .adapters.numpyro_model import from_model as from_model
+from .adapters.remedy import Remedy as Remedy
 from .adapters.row_gradients import GradientBlock as GradientBlock
 from .adapters.row_gradients import RowGradients as RowGradients
 from .core.checks import one_of as one_of
@@ -18,6 +19,7 @@ from .files.runs import load as load
 from .files.runs import save as save
 from .files.tables import read_table as read_table
 from .findings.finding import Finding as Finding
+from .findings.rule import Rule as Rule
 from .graph.batch import Batch as Batch
 from .graph.graph import Graph as Graph
 from .graph.graph import WeightUse as WeightUse
@@ -68,6 +70,10 @@ from .theory.marginal import Marginal as Marginal
 from .theory.marginal import marginal as marginal
 from .tuning.calibrate import calibrate as calibrate
 from .tuning.initialisers import initialisers as initialisers
+from .tuning.levelling import Aim as Aim
+from .tuning.levelling import levelled as levelled
+from .tuning.linear_start import linear_starts as linear_starts
+from .tuning.trial import Trial as Trial
 from .tuning.tune import tune as tune
 from .verdict.diagnose import diagnose as diagnose
 from .verdict.diagnosis import Diagnosis as Diagnosis

@@ -1,11 +1,10 @@
-"""The activations, architectures, priors, checks and frameworks that ship with `induced`."""
+"""The activations, architectures, priors, rules and frameworks that ship with `induced`."""
 
 from collections.abc import Callable
 from typing import Any
 
 import induced
 from induced_plugins.activations import ACTIVATIONS
-from induced_plugins.checks import CHECKS
 from induced_plugins.cnn import cnn
 from induced_plugins.frameworks import FRAMEWORKS
 from induced_plugins.gcn import gcn
@@ -14,6 +13,7 @@ from induced_plugins.mlp import mlp
 from induced_plugins.priors import PRIORS
 from induced_plugins.resnet import resnet
 from induced_plugins.rnn import rnn
+from induced_plugins.rules import RULES
 from induced_plugins.transformer import transformer
 
 
@@ -41,8 +41,8 @@ def induced_priors() -> dict[str, type[induced.Prior]]:
 
 
 @induced.hookimpl
-def induced_checks() -> dict[str, Callable[[induced.Profile], list[induced.Finding]]]:
-    return dict(CHECKS)
+def induced_checks() -> dict[str, induced.Rule]:
+    return dict(RULES)
 
 
 @induced.hookimpl
@@ -58,4 +58,5 @@ def induced_defaults() -> dict[str, str]:
         "prior": "gaussian",
         "orthogonal prior": "orthogonal",
         "paired prior": "mirrored",
+        "failed rule": "unseen",
     }

@@ -34,7 +34,7 @@ def test_findings_and_their_fixes(activation, cw, cb, width, depth, x, expected)
     net = induced.network("mlp", activation=activation, cw=cw, cb=cb, width=width, depth=depth)
     diagnosis = induced.diagnose(net, x, draws=200, rows=8)
     assert codes(diagnosis) == expected
-    assert (diagnosis.ok, diagnosis.method) == (not expected, "theory")
+    assert (diagnosis.ok, diagnosis.sources["variance"]) == (not expected, "theory")
     json.dumps(diagnosis.to_dict(), allow_nan=False)
     scope = {"induced": induced, "net": net, "x": x}
     for finding in diagnosis.findings:
@@ -53,7 +53,7 @@ def test_the_layer_and_the_number():
 def test_gradients_by_theory_and_by_draws_agree():
     net = induced.network("resnet", blocks=6, width=200, cw=3, norm="layer")
     x = X[:16].to_numpy() / np.linalg.norm(X[:16], axis=1, keepdims=True)  # median = mean
-    by_theory = induced.diagnose(net, x, draws=8, rows=4).signals.log_gradient
+    by_theory = induced.diagnose(net, x, draws=8, rows=4).layers["gradient"].map(np.log).to_numpy()
     by_draws = log_squared_gradients(net.root, x, seed=0)
     np.testing.assert_allclose(by_theory - by_theory[-1], by_draws - by_draws[-1], atol=0.25)
 
@@ -61,7 +61,7 @@ def test_gradients_by_theory_and_by_draws_agree():
 def test_an_rnn_is_judged_by_theory_and_what_has_none_by_draws():
     steps = np.random.default_rng(0).normal(size=(4, 60, 3))
     rnn = induced.diagnose(induced.network("rnn", width=128, cw=[0.3, 9, 1]), steps, draws=64)
-    assert (rnn.method, "chaotic" in codes(rnn)) == ("theory", True)
+    assert (rnn.sources["variance"], "chaotic" in codes(rnn)) == ("theory", True)
     attention = induced.network("transformer", blocks=1, width=8)
     assert "Attention at layer2" in repr(induced.diagnose(attention, steps[:, :3], draws=8))
     module = eqx.nn.MLP(13, 1, 64, 4, jnp.tanh, key=jax.random.key(0))

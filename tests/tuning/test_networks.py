@@ -38,10 +38,10 @@ def test_relu_gets_the_scale_of_he_and_code_that_runs():
 
 
 def test_no_critical_point():
-    with pytest.raises(
-        InducedError, match="sigmoid has no stable critical point.*indistinguishable"
-    ):
+    with pytest.warns(InducedWarning) as caught:
         induced.tune(induced.network("mlp", depth=30, activation="sigmoid"), X)
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "sigmoid has no stable critical point" in said and "could not mend ordered" in said
 
 
 def test_every_residual_is_scaled_and_stays_so():

@@ -146,7 +146,12 @@ class Framework(NamedTuple):
 
     `load` returns the `Adapter` subclass. It is called only once the user has imported
     `module`, so a library that is not in use is never imported.
+
+    `prior_code(has_laws, has_constant_bias)` gives the library's lines in `initialisers` of a
+    built network. They may read the lists `shapes`, `weight_stds` and `bias_stds`, with an entry
+    for each affine map; and if `has_laws`, `laws` of functions (rng, width, fan_in).
     """
 
     module: str
     load: Callable[[], type[Adapter]]
+    prior_code: Callable[[bool, bool], str] | None = None

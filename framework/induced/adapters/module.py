@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from induced.adapters import module_prior
+from induced.adapters.factory import Factory, origin_of
 from induced.adapters.module_layers import Call, HostModule, ModuleRoot, TracedModule
 from induced.adapters.module_prior import DEFAULTS, KEPT, RoleBook, Roles
 from induced.adapters.origin import Origin
@@ -33,10 +34,12 @@ def from_module(
     Returns a `Network` that also has `kept`, and `module(key)`, which draws a module of your
     own class. Everything about it is by draws.
     """
-    origin = Origin(module, batched)
-    if origin.is_factory and (cw, cb) != (1.0, 0.0):
+    origin = origin_of(module, batched)
+    if not isinstance(origin, Factory):
+        return network_of(origin, {"cw": cw, "cb": cb})
+    if (cw, cb) != (1.0, 0.0):
         raise InducedError("A factory keeps its own initialisers. For cw or cb, pass a module.")
-    return network_of(origin, {} if origin.is_factory else {"cw": cw, "cb": cb})
+    return network_of(origin, {})
 
 
 def network_of(origin: Origin, options: dict[str, Any]) -> "ModuleNetwork":
@@ -46,10 +49,9 @@ def network_of(origin: Origin, options: dict[str, Any]) -> "ModuleNetwork":
 def as_network(model: Any, x: Any, squared: bool = True) -> tuple[Network, Inputs]:
     """A network to draw from, and its inputs. A factory is called as its library calls it."""
     if not isinstance(model, Network):
-        origin = Origin(model)
-        if not origin.is_factory:
+        if not isinstance(origin := origin_of(model), Factory):
             raise InducedError(
-                f"This {origin.name} has one set of weights, so there is nothing to draw. Pass a "
+                f"This {origin} has one set of weights, so there is nothing to draw. Pass a "
                 "factory, such as lambda: Model(), or put a prior on it with "
                 "induced.from_module(module)."
             )
@@ -115,7 +117,7 @@ class ModuleNetwork(Network):
 
     def __repr__(self) -> str:
         listed = "".join(f", {key}={value!r}" for key, value in self.options.items())
-        return f"from_module({self.origin.name}{listed})"
+        return f"from_module({self.origin}{listed})"
 
     @property
     def origin(self) -> Origin:

@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from jax.extend.core import get_opaque_trace_state
 
 from induced.adapters import module_prior
+from induced.adapters.factory import Factory
 from induced.adapters.jax_adapter import JaxAdapter
 from induced.adapters.module_prior import KEPT, RoleBook
 from induced.adapters.origin import Origin
@@ -38,7 +39,7 @@ class Call:
         return Batch((x,)) if self.others is None else self.others.with_first(x)
 
     def __repr__(self) -> str:
-        return self.origin.name
+        return self.origin.description
 
 
 class ModuleRoot(Layer):
@@ -63,7 +64,7 @@ class ModuleRoot(Layer):
         if self.cw is None:
             return start
         drawn = module_prior.draw_values(start.adapter, self.roles(batch), self.given, seed, double)
-        return Start(start.adapter, {**start.values, **drawn}, start.uninitialised - drawn.keys())
+        return Start(start.adapter, {**start.values, **drawn})
 
 
 class TracedModule(ModuleRoot):
@@ -92,7 +93,7 @@ class TracedModule(ModuleRoot):
         self, run: Pass, batch: Batch | None, roles: module_prior.Roles | None = None
     ) -> tuple[JaxAdapter, dict[str, Any]]:
         origin, own = self.call.origin, self.cw is None
-        if origin.is_factory and not origin.takes_key:
+        if isinstance(origin, Factory) and not origin.takes_key:
             raise InducedError(
                 "This factory takes no key, so every draw would be the same module. Write it as "
                 "lambda key: Module(key)."
@@ -142,7 +143,7 @@ class _Taps:
 class HostModule(ModuleRoot, HostLayer):
     def __call__(self, name: str, s: jax.Array) -> jax.Array:
         raise InducedError(
-            f"This needs a JAX network, and {self.call.origin.name} runs in its own library. "
+            f"This needs a JAX network, and {self.call.origin} runs in its own library. "
             "sample, moments, diagnose, tune and calibrate take it, and net.module(seed) draws one."
         )
 

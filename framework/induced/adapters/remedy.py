@@ -6,14 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from induced.core.checks import one_of
+
+_ACTIONS = {
+    "scale": "multiplied by {:.3g}",
+    "fill": "set to {:.3g}",
+    "normal": "drawn from N(0, {:.3g}^2)",
+    "repair": "NaN and inf replaced from N({mean:.3g}, {:.3g}^2)",
+    "orthogonal": "drawn as {kind}, with gain {:.3g}",
+}
+
 
 class Remedy(NamedTuple):
     """What to do to the parameter at `path`, and why.
 
-    `action` is "scale" (by `value`), "fill" (with it), "normal" (draw again, with that standard
-    deviation), "repair" (the same for the entries that are not finite, about the mean that
-    `layout` may hold) or "orthogonal" (draw
-    again, with singular values `value`; `layout` then holds the further arguments of `mended`).
+    `action` is "scale" (by `value`), "fill" (with it) or "normal" (draw again, with that standard
+    deviation). "repair" does the last for the entries that are not finite, about the mean that
+    `layout` may hold. "orthogonal" draws again with singular values `value`, and is made by
+    `linear_starts`. In a prior, a remedy sets the parameter's variance.
 
     `tune` drops each remedy that the result does not need. Those that name the same `group` are
     kept or dropped together, where a part of them would pass the checks and yet be a poor start.
@@ -27,20 +37,16 @@ class Remedy(NamedTuple):
     group: str = ""
 
     def apply(self, old: Any, seed: int) -> Any:
+        """The new value."""
         return mended(
             old, [seed, zlib.crc32(self.path.encode())], self.action, self.value, *self.layout
         )
 
     @property
     def in_words(self) -> str:
+        """What it does."""
         kind = "mirrored orthogonal" if any(self.layout[3:]) else "orthogonal"
-        return {
-            "scale": "multiplied by {:.3g}",
-            "fill": "set to {:.3g}",
-            "normal": "drawn from N(0, {:.3g}^2)",
-            "repair": f"NaN and inf replaced from N({sum(self.layout[:1]):.3g}, {{:.3g}}^2)",
-            "orthogonal": f"drawn as {kind}, with gain {{:.3g}}",
-        }[self.action].format(self.value)
+        return _ACTIONS[self.action].format(self.value, kind=kind, mean=sum(self.layout[:1]))
 
 
 def applied(remedies: Iterable[Remedy], value: Callable[[str], Any], seed: int) -> dict[str, Any]:
@@ -56,6 +62,7 @@ def combined(remedies: Iterable[Remedy]) -> tuple[Remedy, ...]:
     """With the same effect, and at most one for each path beside a repair."""
     kept: dict[tuple[str, bool], Remedy] = {}
     for remedy in remedies:
+        one_of("action of a Remedy:", remedy.action, _ACTIONS)
         key = remedy.path, remedy.action == "repair"
         if remedy.action == "scale" and key in kept:
             remedy = kept[key]._replace(value=kept[key].value * remedy.value)

@@ -14,7 +14,7 @@ class Start:
 
     adapter: Adapter
     values: Mapping[str, Array] = field(default_factory=dict)
-    uninitialised: frozenset[str] = frozenset()
+    uninitialised: frozenset[str] | None = frozenset()  # None where it takes a factory to tell
 
     def value(self, path: str) -> Array:
         return self.values[path] if path in self.values else self.adapter.value(path)
@@ -22,4 +22,4 @@ class Start:
     def mended(self, remedies: Sequence[Remedy], seed: int) -> "Start":
         values = {**self.values, **applied(remedies, self.value, seed)}
         renewed = {remedy.path for remedy in remedies if remedy.action != "scale"}
-        return Start(self.adapter, values, self.uninitialised - renewed)
+        return Start(self.adapter, values, self.uninitialised and self.uninitialised - renewed)

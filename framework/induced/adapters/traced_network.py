@@ -1,4 +1,4 @@
-"""A network whose taps do not show its layers, seen through its NumPyro model instead."""
+"""A network as a module would be seen: by the operations of its NumPyro model."""
 
 import functools
 import inspect
@@ -12,10 +12,12 @@ from numpyro import handlers
 from numpyro.primitives import Messenger
 
 from induced.adapters.adapter import Parameter
+from induced.adapters.advice import Advice
 from induced.adapters.jax_adapter import JaxAdapter, Tapper
 from induced.adapters.start import Start
 from induced.adapters.walk import SITE_TAG
 from induced.graph.batch import Batch, to_numpy
+from induced.graph.routes import Topology, parameters_among
 from induced.model.network import Network
 from induced.model.passes import TRACING
 
@@ -28,14 +30,17 @@ class _Naming(Messenger):  # type: ignore[misc]
 
 
 class TracedNetwork(JaxAdapter):
-    """Its parameters are the model's latent sites that weigh or shift the signal."""
+    """Its parameters are the model's latent sites that weigh or shift f."""
 
-    def __init__(self, net: Network, batch: Batch) -> None:
+    compiles, is_random, site_suffix = False, True, ""
+
+    def __init__(self, net: Network, batch: Batch, advice: Advice) -> None:
         super().__init__(net)
-        self.x = batch.first
+        self.x, self.advice = batch.first, advice
         self._arrays = self._latents(0)
-        uses = self.graph(batch).uses
-        self._arrays = {name: value for name, value in self._arrays.items() if name in uses}
+        graph = self.graph(batch)
+        in_f = parameters_among(Topology(graph).leading_to_f) & graph.uses.keys()
+        self._arrays = {name: value for name, value in self._arrays.items() if name in in_f}
 
     def start(self, batch: Batch, seed: int) -> Start:
         drawn = self._latents(seed)

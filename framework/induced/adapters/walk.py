@@ -69,6 +69,8 @@ class Walk:
             if kind == "recurrent":
                 operands = self._with_sequence(equation, operands)
                 nodes = [operand.node for operand in operands]
+        elif kind == "add" and nodes[1].is_zero:  # a bias whose prior has no variance
+            kind, nodes = "copy", nodes[:1]
         elif name == "pow" and getattr(equation.invars[1], "val", None) in (0.5, -0.5):
             kind = "root"
         elif name == "stop_gradient" and not nodes[0].is_signal:
@@ -153,7 +155,7 @@ class Walk:
         at = next((i for i in steps if operands[i].node.carries), None)
         if at is None:
             return operands
-        node = self.graph.sequence(operands[at].node)
+        node = self.graph.sequence(operands[at].node, None if equation.params["reverse"] else 0)
         node.input_axis = operands[at].node.input_axis
         return [*operands[:at], self._value(node, operands[at].array), *operands[at + 1 :]]
 

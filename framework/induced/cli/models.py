@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from induced.adapters.origin import adapter_for, takes_key, without_a_trace
+from induced.adapters.factory import takes_key, without_a_trace
+from induced.adapters.origin import adapter_for
 from induced.cli.common import load_data
 from induced.cli.options import NETWORK_FLAGS
 from induced.core.errors import InducedError, unknown

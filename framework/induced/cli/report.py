@@ -11,19 +11,19 @@ from induced.cli.models import load_model
 from induced.core import limits
 from induced.core.checks import checked_seed, whole_number
 from induced.core.errors import warn
-from induced.measure.networks import ROWS, network_in_words
+from induced.measure.networks import ROWS
 from induced.model.network import Network
 from induced.montecarlo.estimates import Estimate
 from induced.montecarlo.predictive import make_problem
 from induced.montecarlo.survey import CHAINS
 from induced.report import page
+from induced.report.evidence import gather
 from induced.report.target import WORDS, TargetCheck
 from induced.report.words import rows_in_words
 from induced.sampling.tree import describe
 from induced.tuning.target import check_target
 from induced.verdict.diagnose import diagnose
 from induced.verdict.diagnosis import plain
-from induced.verdict.reporting import evidence_of, page_of
 
 
 def run(arguments: Namespace) -> Outcome:
@@ -40,8 +40,8 @@ def _of_model(arguments: Namespace) -> Outcome:
         loaded.model, loaded.x, draws=arguments.draws, seed=seed, rows=arguments.rows, **options
     )
     command = _command(arguments, {"--seed": seed})
-    page.write(page_of(diagnosis, data=loaded.sentences, command=command), out)
-    description = diagnosis.subject.description
+    page.write(page.render(diagnosis, data=loaded.sentences, command=command), out)
+    description = diagnosis.description
     document = {"model": description, "data": loaded.document, "command": command, "out": str(out)}
     text = f"Model: {description}\n{diagnosis!r}\nWrote {out}"
     return Outcome(text, diagnosis.to_dict() | document, int(arguments.strict and not diagnosis.ok))
@@ -57,20 +57,20 @@ def _of_network(arguments: Namespace) -> Outcome:
     diagnosis = diagnose(
         net, data.x, draws=draws, seed=seed, rows=arguments.rows, only=arguments.only
     )
-    evidence = evidence_of(diagnosis)
-    assert evidence is not None
+    assert diagnosis.profile.at_taps is not None
+    evidence = gather(net, diagnosis.profile.at_taps)
     drawn = evidence.survey
     for problem in drawn.problems:
         warn(problem)
     command = _command(arguments, {"--rows": ROWS, "--draws": drawn.f.shape[1], "--seed": seed})
     page.write(
-        page_of(diagnosis, evidence, data=data.sentences, command=command, target=target), out
+        page.render(diagnosis, evidence, data=data.sentences, command=command, target=target), out
     )
 
     labels = drawn.inputs.labels
     variance, kurtosis = (_in_words(found, evidence.row) for found in evidence.output)
     lines = [
-        f"Network: {network_in_words(net)}",
+        f"Network: {diagnosis.description}",
         rows_in_words(drawn, len(data.x)),
         f"Output on row {labels[evidence.row]}: variance {variance}, excess kurtosis {kurtosis}.",
         repr(diagnosis),

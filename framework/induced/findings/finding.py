@@ -1,48 +1,37 @@
-"""One thing that a check has found."""
+"""One thing that a rule has found."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+
+from induced.core.checks import one_of
+
+SEVERITIES = ("fault", "risk", "note")
 
 
-class _Fields(NamedTuple):
+@dataclass(frozen=True)
+class Finding:
+    """Something that is wrong with a start, or worth knowing about it.
+
+    `code` names its kind, `message` says what was measured, and `value` is that number. `where`
+    is the path of the module or parameter at which the trouble starts, and `layer` its place
+    among the layers, counted from 1. `fix` is a line of Python, or a comment that says what to do.
+    `severity` is as for `Rule`, and None takes the rule's.
+    """
+
     code: str
     message: str
     layer: int
     value: float
     fix: str
+    where: str = ""
+    severity: str | None = None
 
+    def __post_init__(self) -> None:
+        one_of("severity", self.severity, (*SEVERITIES, None))
 
-class Finding(_Fields):
-    """A fault of a start.
-
-    `code` names its kind, `message` says what was measured, and `value` is that number. `where`
-    is the path of the module or parameter at which the trouble starts, and `layer` its place
-    among the layers, counted from 1. `fix` is a line of Python, or a comment that says what to do.
-
-    It unpacks to its first five fields, without `where`.
-    """
-
-    where: str
-
-    def __new__(
-        cls, code: str, message: str, layer: int, value: float, fix: str, where: str = ""
-    ) -> "Finding":
-        finding = super().__new__(cls, code, message, layer, value, fix)
-        finding.where = where
-        return finding
-
-    @classmethod
-    def _make(cls, fields: Any) -> "Finding":  # type: ignore[override]
-        return cls(*fields)
-
-    def _asdict(self) -> dict[str, Any]:
-        return super()._asdict() | {"where": self.where}
-
-    def _replace(self, **changes: Any) -> "Finding":
-        return Finding(**(self._asdict() | changes))
-
-    def __repr__(self) -> str:
-        return f"{super().__repr__()[:-1]}, where={self.where!r})"
-
-
-# A start with only these findings will train, so its verdict is still ok.
-REMARKS = frozenset({"slow", "unreliable"})
+    @property
+    def place(self) -> str:
+        """In words that follow the code."""
+        if self.where and self.where != f"layer{self.layer}":
+            # A container's children may be named by numbers alone.
+            return f", at {'module ' * self.where.isdigit()}{self.where}"
+        return f", from layer {self.layer}" if self.where else ""

@@ -77,6 +77,7 @@ class Node:
     neuron_axis: int | None = None
     input_axis: int | None = None  # the one over the batch, where an adapter follows it
     key_axis: int = -1  # of a softmax
+    time_axis: int | None = None  # of a sequence, where a loop runs forwards along it
     original: "Node | None" = None  # the node that this one only rearranges
     argument: "Node | None" = None  # the node that this one is an entrywise function of
     is_bent: bool = False  # that function is an activation
@@ -174,10 +175,10 @@ class Graph:
             )
         return node
 
-    def sequence(self, operand: Node) -> Node:
+    def sequence(self, operand: Node, time_axis: int | None = None) -> Node:
         """A copy of what enters a loop over time, which counts as a layer."""
         node = self.operation("other", [operand], operand.shape)
-        node.layer = "sequence" if node.carries else None
+        node.layer, node.time_axis = "sequence" if node.carries else None, time_axis
         return node
 
     def argument_of(self, kind: str, operands: Sequence[Node]) -> Node | None:

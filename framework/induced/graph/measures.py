@@ -64,6 +64,12 @@ def log_separation(signal: Any, rows: int, padding: Padding, angle: bool) -> tup
         return distance, float(np.log(np.sort(1 - cosines)[len(cosines) // 2]))
 
 
+def log_memory(gradient_by_step: Any) -> float:
+    """The squared gradient at the first step that has one, over the largest."""
+    sizes = [size for size in map(log_mean_square, gradient_by_step) if size > -math.inf]
+    return sizes[0] - max(sizes) if sizes else math.nan
+
+
 @functools.lru_cache(maxsize=256)
 def _places(size: int, count: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(size, min(size, count), replace=False))

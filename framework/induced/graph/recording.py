@@ -25,6 +25,7 @@ class Reading:
     is_finite: bool
     log_gradient: float = math.nan  # of its squared norm
     gradient_is_finite: bool = True
+    log_memory: float = math.nan
     copy_labels: Array | None = None
     copies: float = 0.0
 
@@ -77,6 +78,8 @@ class Recording:
         reading, size = self.readings[node], max(node.size, 1)
         reading.log_gradient = measures.log_mean_square(value) + math.log(size)
         reading.gradient_is_finite = reading.log_gradient < math.inf or not node.size
+        if node.time_axis is not None:
+            reading.log_memory = measures.log_memory(value.swapaxes(0, node.time_axis))
         if reading.copy_labels is not None and node.neuron_axis is not None:
             pushes = measures.sample_neurons(value.reshape(*node.shape[:-1], -1), node.neuron_axis)
             reading.copies = measures.lasting_copies(reading.copy_labels, pushes)

@@ -1,13 +1,12 @@
-"""A subject: anything that can be examined."""
+"""What a model is examined with."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from induced.core import limits
 from induced.core.checks import checked_seed, whole_number
 from induced.core.errors import InducedError
 from induced.measure.loss import checked_likelihood
-from induced.measure.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,3 @@ class Examination:
             f", {name}={value!r}" for name, value in given.items() if value is not None
         )
         return f"x{', y=y' * (self.y is not None)}{listed}"
-
-
-class Subject(Protocol):
-    @property
-    def description(self) -> str:
-        """One line that says what it is."""
-
-    def profile(self, examination: Examination) -> Profile: ...

@@ -1,13 +1,17 @@
-"""A network as a subject: measured at its taps, by theory where it has rules and else by draws."""
+"""A network's profile: measured like a module's, with what is known better at its taps filled in.
 
-import functools
+A few starts show its operations. At the taps, theory and the fast sampler say more than they can.
+"""
+
+import contextlib
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from induced.adapters.advice import Advice
 from induced.adapters.traced_network import TracedNetwork
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
@@ -15,209 +19,174 @@ from induced.graph.batch import Batch
 from induced.graph.paths import checked_only, is_inside
 from induced.measure.examination import Examination
 from induced.measure.loss import as_targets, first_loss, typical_loss
-from induced.measure.profile import PARAMETER_COLUMNS, SIGNAL_COLUMNS, Advice, Loss, Profile, table
-from induced.measure.sites import parameter_sites, share_between_taps
+from induced.measure.profile import PARAMETER_COLUMNS, SIGNAL_COLUMNS, Profile, table
+from induced.measure.signals import judged_part, loses_input
+from induced.measure.sites import Site, parameter_sites, share_between_taps
 from induced.measure.standardising import standardising
-from induced.measure.starts import ONE_ROW, ModuleSubject
+from induced.measure.starts import ONE_ROW, profile_of_starts
 from induced.model.inputs import Inputs, as_inputs, paired
 from induced.model.layers import Residual
 from induced.model.network import Network
 from induced.model.node import descendants
-from induced.montecarlo.memory import log_memory
+from induced.montecarlo.estimates import log_mean
+from induced.montecarlo.gradients import BY_WEIGHTS
 from induced.montecarlo.signals import THEORY_ROWS, Measurements, measure_at_taps
-from induced.montecarlo.survey import CHAINS, choose_rows
-from induced.sampling.tree import describe
+from induced.montecarlo.survey import CHAINS, Survey, affordable_draws, choose_rows
 
 ROWS = 32
 _LOSS_DRAWS = 200
+# Starts are run uncompiled, with every weight drawn. These keep that to a few seconds.
+_STARTS, _SECONDS, _FEW_SITES, _MOST_SITES = 3, 1.0, 64, 512
+_LARGEST = math.log(np.finfo(np.float32).max)
+_OPERATIONS = "flat", "flat_at_both_ends", "one_hot", "copies", "learning", "is_finite", "memory"
 
 
-@dataclass(frozen=True)
-class NetworkAdvice(Advice):
-    options: dict[str, Any]
-    is_tunable: bool
-
-    variable: str = field(default="net", kw_only=True)
-
-    def tune(self) -> str:
-        return super().tune() if self.is_tunable else "# change the scale of that layer's prior"
-
-    def rescale(self, log_gain: float, layers: int, whose: str = "each hidden layer's") -> str:
-        if self.is_tunable:
-            return self.tune()
-        if not np.isfinite(log_gain):
-            return f"# in your model, {'raise' if log_gain < 0 else 'lower'} {whose} weight scale"
-        factor = math.exp(-log_gain / max(layers - 1, 1) / 2)
-        return f"scale *= {factor:.3g}  # {whose} weight standard deviation, in your model"
-
-    def recentre(self) -> str:
-        if self.is_tunable:
-            return self.tune()
-        return "# that is mostly a constant: narrow the prior on the bias, not on the weights"
-
-    def restart(self) -> str:
-        if self.is_tunable:
-            return f'net = induced.tune(net, {self.arguments}, prior="auto")'
-        return "# use fewer layers, or add skip connections"
-
-    def soften(self) -> str:
-        return self.tune() if self.is_tunable else "# lower the last layer's weight scale"
-
-    def expose(self) -> str:
-        return "# name each layer's output: numpyro.deterministic('z1', z)"
-
-    def widen(self, factor: int) -> str:
-        if self.options.get("widths"):
-            *hidden, last = self.options["widths"]
-            least = min(hidden, default=1) * factor
-            return f"net = net.replace(widths={[*(max(n, least) for n in hidden), last]})"
-        if "width" in self.options:
-            return f"net = net.replace(width={self.options['width'] * factor})"
-        return super().widen(factor)
-
-
-def network_in_words(net: Any) -> str:
-    def shown(value: Any) -> str:
-        if isinstance(value, list):
-            few = value if len(value) < 9 else [*value[:4], "...", value[-1]]
-            return f"[{', '.join(map(shown, few))}]"
-        return f"{value:.6g}" if isinstance(value, float) else str(value)
-
-    options = describe(net.options)
-    listed = ", ".join(
-        f"{key} {shown(value)}" for key, value in options.items() if value is not None
-    )
-    return f"{net.architecture}: {listed}" if listed else net.architecture
-
-
-def has_scales(net: Network) -> bool:
-    return "cw" in net.options or "weight_std" in net.options
-
-
-@dataclass(frozen=True)
-class NetworkSubject:
-    net: Network
-
-    @property
-    def description(self) -> str:
-        return network_in_words(self.net)
-
-    @property
-    def advice(self) -> Advice:
-        return NetworkAdvice(self.net.options, has_scales(self.net))
-
-    def profile(self, examination: Examination) -> Profile:
-        inputs = as_inputs(examination.x)
-        rows = choose_rows(inputs, examination.rows or ROWS)
-        unseen = share_between_taps(self.net.root, rows.values)
-        if unseen and (traced := self._traced(inputs, rows, examination)):
-            return traced
-        measured = self.measurements(examination)
-        profile = tap_profile(
-            measured, self.advice, self.net.root.takes_integers, examination.only, unseen
-        )
-        x, drawn = choose_rows(rows, THEORY_ROWS).values, measured.survey
-        # A sequence that one layer folds into a vector.
-        if (
-            list(drawn.ranks[:2]) == [3, 2]
-            and len(drawn.taps) > 2
-            and not self.net.root.takes_integers
-        ):
-            profile.signals.loc[0, "log_memory"] = log_memory(drawn.root, x, drawn.seed)
-        loss = _loss(drawn.f, _targets(inputs, rows, examination), examination)
-        # A network is tuned as a whole.
-        arguments = replace(examination, only=None).arguments
-        return replace(profile, loss=loss, advice=replace(profile.advice, arguments=arguments))
-
-    @functools.cached_property
-    def _measured(self) -> dict[int, tuple[Examination, Measurements]]:
-        return {}  # each examination is kept alive, so that no other takes its id
-
-    def measurements(self, examination: Examination) -> Measurements:
-        if id(examination) not in self._measured:
-            rows = choose_rows(as_inputs(examination.x), examination.rows or ROWS)
-            each = None if examination.draws is None else math.ceil(examination.draws / CHAINS)
-            measured = measure_at_taps(
-                self.net.root, rows, each, examination.seed, examination.progress
-            )
-            self._measured[id(examination)] = examination, measured
-        return self._measured[id(examination)][1]
-
-    def _traced(self, inputs: Inputs, rows: Inputs, examination: Examination) -> Profile | None:
-        """With layers found by the use of weights. None if the model reads x with NumPy."""
-        try:
-            traced = TracedNetwork(self.net, Batch.of(rows.values))
-        except (InducedError, TypeError, IndexError):
-            return None
-        subject = ModuleSubject(self.description, traced.start, True, self.advice)
-        profile = subject.profile(
-            replace(examination, x=rows.values, y=_targets(inputs, rows, examination))
-        )
-        return profile if traced.arrays() else None
-
-
-def _targets(inputs: Inputs, rows: Inputs, examination: Examination) -> Array | None:
-    """Of the chosen rows."""
-    if examination.y is None:
-        return None
-    numbered = Inputs(inputs.values, np.arange(len(inputs.values)))
-    return as_targets(paired(inputs, examination.y))[choose_rows(numbered, len(rows.values)).labels]
-
-
-def _loss(f: Array, y: Array | None, examination: Examination) -> Loss | None:
-    draws = f.reshape(-1, *f.shape[2:])[:_LOSS_DRAWS]
-    return typical_loss([first_loss(each, y, examination.likelihood) for each in draws])
-
-
-def tap_profile(
-    measured: Measurements,
-    advice: Advice,
-    reads_tokens: bool,
-    only: Any = None,
-    unseen: float = 0.0,
-) -> Profile:
-    drawn, signals = measured.survey, measured.signals
-    x, paths = drawn.inputs.values, [site.removesuffix(".z") for site in drawn.taps]
-    chosen = checked_only(only, paths)
-    judged = [i for i, path in enumerate(paths) if chosen is None or is_inside(path, chosen)]
-    has_skips = any(descendants(drawn.root, Residual))
-    rows = [
-        {
-            "path": path,
-            "site": drawn.taps[i],
-            "layer": i + 1,
-            "kind": "sum" if has_skips and 0 < i < len(paths) - 1 else "map",
-            "fed_by": (i - 1,) if i else (),
-            "log_variance": signals.log_variance[i],
-            "log_distance": math.nan if signals.log_distance is None else signals.log_distance[i],
-            "log_angle": math.nan if signals.log_angle is None else signals.log_angle[i],
-            "log_gradient": signals.log_gradient[i] if i <= signals.reference_layer else math.nan,
-            "log_first_gradient": signals.log_gradient[i],
-            "fluctuation": measured.fluctuation[i],
-            "dead": measured.dead[i],
-            "is_judged": judged[0] <= i <= judged[-1],
-        }
-        for i, path in enumerate(paths)
-    ]
-
-    def list_parameters() -> pd.DataFrame:
-        sites = parameter_sites(drawn.root, x)
-        rows = [{"shape": s.shape, "std": math.sqrt(s.variance), "layer": s.layer} for s in sites]
-        return table(rows, PARAMETER_COLUMNS, [site.name for site in sites])
-
-    is_data = x.dtype.kind == "f" or not reads_tokens
-    notes = [] if signals.log_distance is not None else [ONE_ROW]
+def network_profile(net: Network, advice: Advice, asked: Examination) -> Profile:
+    inputs = as_inputs(asked.x)
+    rows = choose_rows(inputs, asked.rows or ROWS)
+    x, y = rows.values, _targets(inputs, rows, asked)
+    each = None if asked.draws is None else math.ceil(asked.draws / CHAINS)
+    measured = measure_at_taps(net.root, rows, each, asked.seed, asked.progress)
+    unseen = share_between_taps(net.root, x)
+    if unseen and (whole := _by_operations(net, advice, replace(asked, x=x, y=y))):
+        return replace(whole, rows_given=len(inputs.values), at_taps=measured)
+    sites, drawn = parameter_sites(net.root, x), measured.survey
+    profile, taps = _outline(net, advice, rows, sites, drawn)
+    signals = _filled(profile, taps, measured, asked.only)
+    f = drawn.f.reshape(-1, *drawn.f.shape[2:])[:_LOSS_DRAWS]
+    is_data = x.dtype.kind == "f" or not net.root.takes_integers
+    arguments = replace(asked, only=None).arguments  # a network is tuned as a whole
     return Profile(
-        table(rows, SIGNAL_COLUMNS),
-        (tuple(range(max(judged[0] - 1, 0), judged[-1] + 1)),),
-        list_parameters,
+        signals,
+        tuple(judged_part(route, signals["is_judged"]) for route in profile.routes),
+        _with_priors(profile.parameters, sites, _overflows(measured)),
         has_values=False,
         draws=len(drawn.log_second),
         rows=len(x),
-        averages_draws="draws" in signals.sources.values(),
+        rows_given=len(inputs.values),
+        averages_draws="draws" in measured.signals.sources.values(),
+        loss=typical_loss([first_loss(one, y, asked.likelihood) for one in f]),
         unseen_share=unseen,
-        notes=tuple(notes),
-        sources=signals.sources | {"fluctuation": "draws", "dead": "draws"},
-        why_draws=signals.why_draws,
-        advice=replace(advice, standardise=standardising(x) if is_data else ""),
+        unmeasured={
+            **profile.unmeasured,
+            **(ONE_ROW if measured.signals.log_distance is None else {}),
+        },
+        sources=measured.signals.sources | {"fluctuation": "draws", "dead": "draws"},
+        why_draws=measured.signals.why_draws,
+        advice=replace(advice, arguments=arguments, standardise=standardising(x) * is_data),
+        at_taps=measured,
     )
+
+
+def _by_operations(net: Network, advice: Advice, asked: Examination) -> Profile | None:
+    """None if the model cannot be traced, as when it reads x with NumPy."""
+    try:
+        traced = TracedNetwork(net, Batch.of(asked.x), advice)
+    except (InducedError, TypeError, IndexError):
+        return None
+    return profile_of_starts(traced, asked, ()) if traced.arrays() else None
+
+
+def _outline(
+    net: Network, advice: Advice, rows: Inputs, sites: list[Site], drawn: Survey
+) -> tuple[Profile, list[int]]:
+    """Its layers and routes, and the positions of the taps among them."""
+    x = choose_rows(rows, THEORY_ROWS).values
+    most = 0 if len(sites) > _MOST_SITES else _STARTS if len(sites) <= _FEW_SITES else 1
+    starts = affordable_draws(net.root, x, BY_WEIGHTS, _SECONDS, range(most))
+    why = "The network is too large to run with every weight drawn. Check a smaller one."
+    if starts:
+        why = "The operations between the network's taps could not be followed."
+        asked = Examination(x, draws=starts, seed=drawn.seed, progress=False)
+        profile = None
+        with contextlib.suppress(InducedError):  # the taps have shown that the network runs
+            profile = _by_operations(net, advice, asked)
+        if profile:
+            named = profile.signals["path"][profile.signals["is_listed"]]
+            # The output has a tap even where the network gives it none.
+            places = {drawn.taps[-1]: len(profile.signals) - 1} | dict(zip(named, named.index))
+            taps = [places.get(tap, -1) for tap in drawn.taps]
+            if profile.routes[0] and (np.diff(taps, prepend=-1) > 0).all():
+                return profile, taps
+    taps, has_skips = list(range(len(drawn.taps))), any(descendants(net.root, Residual))
+    bare = [
+        {
+            "kind": "sum" if has_skips and at in taps[1:-1] else "map",
+            "fed_by": (at - 1,) * bool(at),
+            "after_pooling": at and drawn.ranks[at] < drawn.ranks[at - 1],
+            "is_readout": at == taps[-1],
+        }
+        for at in taps
+    ]
+    tables = table(bare, SIGNAL_COLUMNS), (tuple(taps),), table([], PARAMETER_COLUMNS, [])
+    return Profile(*tables, has_values=False, unmeasured=dict.fromkeys(_OPERATIONS, why)), taps
+
+
+def _filled(profile: Profile, taps: list[int], measured: Measurements, only: Any) -> pd.DataFrame:
+    """Each row takes the name of the tap that ends its block, and moves with that tap's figures."""
+    signals, known, sites = profile.signals.copy(), measured.signals, measured.survey.taps
+    block = np.searchsorted(taps, signals.index).clip(max=len(taps) - 1)
+    paths = [site.removesuffix(".z") for site in sites]
+    chosen = checked_only(only, paths)
+    judged = [i for i, path in enumerate(paths) if chosen is None or is_inside(path, chosen)]
+    for name in ("variance", "distance", "angle", "gradient"):
+        own, better = signals[f"log_{name}"].to_numpy(), getattr(known, f"log_{name}")
+        better = np.full(len(taps), math.nan) if better is None else better
+        is_fixed = (signals["kind"] == "norm") & (name == "variance")
+        with np.errstate(invalid="ignore"):
+            moved = own + np.where(is_fixed, 0, (better - own[taps])[block])
+        moved[~np.isfinite(moved)] = math.nan
+        moved[taps] = better
+        signals[f"log_{name}"] = moved
+    # A tap in a branch may well be 0.
+    is_passed = [at in profile.routes[0] or not signals.at[at, "weights"] for at in taps]
+    return signals.assign(
+        path=np.array(paths, object)[block],
+        site=np.array(sites, object)[block],
+        layer=block + 1,
+        is_listed=signals.index.isin(taps),
+        is_judged=signals["is_judged"] & (block >= judged[0]) & (block <= judged[-1]),
+        log_first_gradient=signals["log_gradient"],
+        is_finite=signals["is_finite"] | _overflows(measured),
+        gradient_is_finite=signals["gradient_is_finite"] | _overflows(measured),
+        fluctuation=measured.fluctuation[block],
+        dead=_dead_shares(measured, np.array(is_passed))[block],
+    )
+
+
+def _overflows(measured: Measurements) -> bool:
+    """Whether float32 may be too small for a start, which is then no fault of its operations."""
+    known = measured.signals
+    return bool(np.nanmax([*known.log_variance, *known.log_gradient]) > _LARGEST)
+
+
+def _dead_shares(measured: Measurements, is_passed: Array) -> Array:
+    drawn = measured.survey
+    variance, gap = (
+        log_mean(np.moveaxis(logs, 2, 0)) for logs in (drawn.log_second, drawn.log_gap)
+    )
+    differ = measured.signals.log_distance is not None
+    with np.errstate(invalid="ignore"):
+        distance = gap - variance - math.log(2) if differ else np.full_like(gap, math.nan)
+    lost = loses_input(variance, distance, differ) & is_passed
+    lost[:, -1] &= ~lost[:, -1].all()  # a readout that is always 0 was meant to be
+    return np.asarray(np.logical_or.accumulate(lost, axis=1).mean(axis=0))
+
+
+def _with_priors(drawn: pd.DataFrame, sites: list[Site], overflows: bool) -> pd.DataFrame:
+    found = drawn.drop(columns=["gradient", "learning"] * overflows).to_dict("index")
+    rows = []
+    for site in sites:
+        row = found.get(site.name, {}) | {"shape": site.shape, "layer": site.layer, "not_finite": 0}
+        if not math.isnan(site.variance):
+            row |= {"mean": 0.0, "std": math.sqrt(site.variance)}
+        rows.append(row)
+    return table(rows, PARAMETER_COLUMNS, [site.name for site in sites])
+
+
+def _targets(inputs: Inputs, rows: Inputs, asked: Examination) -> Array | None:
+    """Of the chosen rows."""
+    if asked.y is None:
+        return None
+    numbered = Inputs(inputs.values, np.arange(len(inputs.values)))
+    return as_targets(paired(inputs, asked.y))[choose_rows(numbered, len(rows.values)).labels]

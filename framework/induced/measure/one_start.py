@@ -31,13 +31,14 @@ class Measured:
     parameters: dict[str, Row]
     loss: Loss | None
     topology: Topology
+    sees_memory: bool  # whether what is uninitialised can be told
 
     @property
     def graph(self) -> Graph:
         return self.topology.graph
 
 
-def measure(
+def measure_start(
     start: Start,
     batch: Batch,
     y: Array | None,
@@ -51,7 +52,7 @@ def measure(
             "shape": parameter.shape,
             "trainable": parameter.trainable,
             "ties": parameter.ties,
-            "uninitialised": path in start.uninitialised,
+            "uninitialised": path in (start.uninitialised or ()),
             "judged": only is None or any(is_inside(p, only) for p in (path, *parameter.ties)),
         }
     wanted = {path for path, row in rows.items() if row["trainable"] and row["judged"]}
@@ -93,7 +94,9 @@ def measure(
         padding=first.padding,
         own=first.own_loss,
     )
-    return Measured(signals, table.routes, rows, loss, first.topology)
+    return Measured(
+        signals, table.routes, rows, loss, first.topology, start.uninitialised is not None
+    )
 
 
 def _is_constant_for_good(f: Array, parameters: Iterable[Row]) -> bool:
@@ -162,6 +165,7 @@ def _note_learning(
         row["layer"] = layer_of.get(path, 1)
         if use:
             row["role"], row["fan_in"] = use.role, use.fan_in
+            row["axes"] = () if None in (use.outputs, use.inputs) else tuple(use[2:])
         if path in learning.status:
             row["gradient"] = math.exp(first.log_weight_gradients.get(path, -math.inf) / 2)
     for path, shape in first.strays.items():

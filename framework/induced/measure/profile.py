@@ -2,14 +2,16 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from induced.adapters.advice import Advice
 from induced.graph.paths import owner
+from induced.montecarlo.signals import Measurements
 
 # The columns of `Profile.signals`, with the value that stands where there is nothing to say.
 SIGNAL_COLUMNS: dict[str, Any] = {
@@ -27,12 +29,13 @@ SIGNAL_COLUMNS: dict[str, Any] = {
     "log_angle": math.nan,  # of 1 less the cosine between inputs
     "log_gradient": math.nan,  # of its squared norm, once zero weights have taken their first step
     "log_first_gradient": math.nan,  # the same before that step
-    "log_memory": math.nan,  # of the squared gradient at the first position over that at the last
+    "log_memory": math.nan,  # of the squared gradient at a loop's first step over the largest
     "is_finite": True,
     "gradient_is_finite": True,
     "feeds_norm": False,  # it reaches a normalisation with no weights between
     "after_norm": False,  # there is one on the step to it along its route
     "after_pooling": False,  # that step pools, selects or marks positions
+    "is_readout": False,  # it is the last layer of a route
     "flat": math.nan,  # the share of its entries at which the next activation is flat
     "flat_at_both_ends": math.nan,
     "offset": math.nan,  # the square of that activation's value at 0 over its slope
@@ -51,6 +54,7 @@ PARAMETER_COLUMNS: dict[str, Any] = {
     "ties": (),  # its other paths
     "role": "other",
     "fan_in": 0,
+    "axes": (),  # of a weight: those over its outputs, its inputs and its filter, where known
     "not_finite": 0,  # entries
     "uninitialised": False,
     "learning": "",  # one of LEARNING
@@ -69,6 +73,14 @@ LEARNING = {
     "not reached": "this batch does not reach it",
 }
 
+# What a rule may say that it needs.
+MEASURES = {name.removeprefix("log_") for name in (*SIGNAL_COLUMNS, *PARAMETER_COLUMNS)} | {
+    *("layers", "parameters", "signals", "routes", "loss", "on_route", "held_by")
+}
+
+_OF_A_SIGNAL = "variance", "distance", "angle", "gradient", "flat", "one_hot", "fluctuation"
+_OF_A_PASS = *_OF_A_SIGNAL, "dead", "copies", "learning", "loss"
+
 
 def table(
     rows: list[dict[str, Any]], columns: Mapping[str, Any], index: Any = None
@@ -76,7 +88,7 @@ def table(
     data = {name: [row.get(name, blank) for row in rows] for name, blank in columns.items()}
     kinds = {name: type(blank) for name, blank in columns.items() if isinstance(blank, int | float)}
     typed = {name: np.array(v, kinds[name]) if name in kinds else v for name, v in data.items()}
-    return pd.DataFrame(typed, index)
+    return pd.DataFrame(typed, None if index is None else pd.Index(index, name="path"))
 
 
 class Loss(NamedTuple):
@@ -96,50 +108,9 @@ class Loss(NamedTuple):
         return f"The first loss is {self.first:.3g}, and a constant guess has {self.constant:.3g}."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Advice:
-    """The lines that mend a model, in the words that suit its kind."""
-
-    variable: str = "model"
-    arguments: str = "x"  # those that the model was examined with
-    is_mutable: bool = False
-    standardise: str = ""  # for an x that is far from the scale of 1; else empty
-
-    def tune(self) -> str:
-        if self.is_mutable:  # a copy would be unknown to an optimiser that is already made
-            return f"induced.tune({self.variable}, {self.arguments}, inplace=True)"
-        return f"{self.variable} = induced.tune({self.variable}, {self.arguments})"
-
-    def rescale(self, log_gain: float, layers: int, whose: str = "each hidden layer's") -> str:
-        """For a variance that changes by exp(log_gain) over so many layers."""
-        return self.tune()
-
-    def recentre(self) -> str:
-        """For a layer whose output is large, and mostly the same for all inputs."""
-        return self.tune()
-
-    def restart(self) -> str:
-        """For a start that needs another kind of weights, not another scale."""
-        return self.tune()
-
-    def soften(self) -> str:
-        """For outputs that are too confident."""
-        return self.tune()
-
-    def expose(self) -> str:
-        """For a model that is mostly unseen."""
-        return "# give a batch that reaches the rest, or name the part to judge with only="
-
-    def widen(self, factor: int) -> str:
-        return f"width *= {factor}  # of the hidden layers, in your model"
-
-    def draw_more(self, draws: int) -> str:
-        return f"induced.diagnose({self.variable}, {self.arguments}, draws={draws})"
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile:
-    """What was measured of a start, whatever its library. A check reads this and nothing else.
+    """What was measured of a start, whatever its library. A rule reads this and nothing else.
 
     `layers` and `parameters` are tables by path. `signals` is the finer table behind `layers`,
     by position and in logarithms, with the nameless sums of residual connections too. `routes`
@@ -149,17 +120,20 @@ class Profile:
 
     signals: pd.DataFrame
     routes: tuple[tuple[int, ...], ...]
-    list_parameters: Callable[[], pd.DataFrame]
-    has_values: bool  # parameters were measured, and are not only described by their priors
+    parameters: pd.DataFrame
+    has_values: bool  # else it is a network, whose figures are those of its prior
     draws: int = 1
     rows: int = 1
+    rows_given: int = 1
     averages_draws: bool = False  # figures are means over draws, which rare draws can carry
     loss: Loss | None = None
     unseen_share: float = 0.0  # of the parameters
-    notes: tuple[str, ...] = ()  # what was not seen or not checked
+    notes: tuple[str, ...] = ()  # the parts that were not seen
+    unmeasured: Mapping[str, str] = field(default_factory=dict)  # why, by a name in MEASURES
     sources: Mapping[str, str] = field(default_factory=dict)  # "theory", "draws" or "values"
     why_draws: str | None = None  # the reason that theory gave
     advice: Advice = field(default_factory=Advice)
+    at_taps: Measurements | None = None  # a network's draws, from which its page is drawn
 
     # Signals or steps that differ 100-fold are more than one learning rate can serve.
     HEALTHY_GAIN: ClassVar = 1e4
@@ -171,9 +145,22 @@ class Profile:
         """Whether the loss says if the outputs are too large."""
         return self.loss is not None and not math.isnan(self.loss.excess)
 
-    @functools.cached_property
-    def parameters(self) -> pd.DataFrame:
-        return self.list_parameters().rename_axis("path")
+    @property
+    def input_lost_at(self) -> int | None:
+        """The position at which every start loses the input, unless that happens by chance."""
+        dead = self.columns["dead"]
+        return next((int(at) for at in np.flatnonzero(dead)[:1] if dead[at] == 1), None)
+
+    def lacks(self, needs: Iterable[str]) -> str | None:
+        """Why one of these was not measured, or None if all were."""
+        reasons = dict(self.unmeasured)
+        if self.input_lost_at is not None:
+            reasons |= dict.fromkeys(_OF_A_SIGNAL, "Nothing of the input gets through the model.")
+        if self.parameters["not_finite"].any():
+            reasons |= dict.fromkeys(_OF_A_PASS, "A parameter is not finite, so no pass is either.")
+        if self.loss is None:
+            reasons["loss"] = "For the first loss give y, or likelihood= if the outputs are logits."
+        return next(filter(None, (reasons.get(name.removeprefix("log_")) for name in needs)), None)
 
     @functools.cached_property
     def layers(self) -> pd.DataFrame:

@@ -35,7 +35,10 @@ class SignalTable:
         self._note_unopened()
         self.routes = [route for chain in self.topology.routes if (route := self._route(chain))]
         self._note_losses(inputs_differ)
-        self.routes = [self._judged_part(route) for route in self.routes] or [()]
+        for route in self.routes:
+            self.rows[route[-1]]["is_readout"] = True
+        judged = [row["is_judged"] for row in self.rows]
+        self.routes = [judged_part(route, judged) for route in self.routes] or [()]
 
     @property
     def keys(self) -> list[tuple[Any, ...]]:
@@ -92,6 +95,7 @@ class SignalTable:
                 "log_angle": reading.log_angle,
                 "log_gradient": reading.log_gradient,
                 "log_first_gradient": reading.log_gradient,
+                "log_memory": reading.log_memory,
                 "is_finite": reading.is_finite,
                 "gradient_is_finite": reading.gradient_is_finite,
                 "feeds_norm": node in topology.feeding_norms,
@@ -179,8 +183,9 @@ class SignalTable:
         previous, pools = chain[0], False
         for before, node in zip([chain[0], *chain], chain):
             mixes = node.kind == "contract" and node.layer is None and node.size < before.size
+            picks = node.kind == "select" and node.size < before.size  # as patches do not
             pools |= (
-                mixes or node.kind in ("reduce", "select", "recurrent") or node.layer == "position"
+                mixes or picks or node.kind in ("reduce", "recurrent") or node.layer == "position"
             )
             if self.topology.is_step(node) and node in self._position:
                 row = self.rows[self._position[node]]
@@ -204,20 +209,28 @@ class SignalTable:
         differ = any(differs and node in feeding for node, differs in zip(inputs, inputs_differ))
         for number, route in enumerate(self.routes):
             # The readout may well be 0, and so may all that leads from a second input.
-            clear = 0.0 if differ and number == 0 else math.nan
-            variance = distance = clear
-            for at in route[:-1]:
-                row = self.rows[at]
-                is_silent = row["log_variance"] == -math.inf and variance > _UNDERFLOW
-                is_merged = row["log_distance"] == -math.inf and distance > _SUDDEN
-                if is_silent or (is_merged and variance > _UNDERFLOW):
-                    lost.add(at)
-                variance, distance = row["log_variance"], row["log_distance"]
+            figures = ([self.rows[at][c] for at in route] for c in ("log_variance", "log_distance"))
+            losses = loses_input(next(figures), next(figures), differ and number == 0)
+            lost.update(route[i] for i in np.flatnonzero(losses[:-1]))
         first = min((at for at in lost if self.rows[at]["is_judged"]), default=len(self.rows))
         for row in self.rows[first:]:
             row["dead"] = 1.0
 
-    def _judged_part(self, route: tuple[int, ...]) -> tuple[int, ...]:
-        """Its judged layers, after the one that feeds them."""
-        judged = [i for i, at in enumerate(route) if self.rows[at]["is_judged"]]
-        return route[max(judged[0] - 1, 0) : judged[-1] + 1] if judged else ()
+
+def judged_part(route: tuple[int, ...], is_judged: Any) -> tuple[int, ...]:
+    """Its judged layers, after the one that feeds them."""
+    judged = [i for i, at in enumerate(route) if is_judged[at]]
+    return route[max(judged[0] - 1, 0) : judged[-1] + 1] if judged else ()
+
+
+def loses_input(log_variance: Any, log_distance: Any, inputs_differ: bool) -> Any:
+    """Along the last axis: whether a layer all at once gives 0, or the same for every row.
+
+    A slow loss, which ends there by rounding, is a fault of scale.
+    """
+    start = np.full((*np.shape(log_variance)[:-1], 1), 0.0 if inputs_differ else math.nan)
+    variance, distance = (
+        np.concatenate([start, now], axis=-1)[..., :-1] for now in (log_variance, log_distance)
+    )
+    is_merged = np.isneginf(log_distance) & (distance > _SUDDEN)
+    return (np.isneginf(log_variance) | is_merged) & (variance > _UNDERFLOW)

@@ -1,43 +1,42 @@
-"""From whatever a user passes as a model to the subject that measures it."""
+"""The kinds of model, and the one way from any of them to its profile.
+
+A model has fixed values, or is a factory, or is a prior. Each is a source of starts.
+"""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
+from induced.adapters.factory import origin_of
 from induced.adapters.module import ModuleNetwork
 from induced.adapters.numpyro_model import from_model
 from induced.adapters.origin import Origin
-from induced.measure.examination import Subject
-from induced.measure.networks import NetworkAdvice, NetworkSubject, network_in_words
-from induced.measure.profile import Advice
-from induced.measure.starts import ModuleSubject
+from induced.adapters.remedy import Remedy
+from induced.measure.examination import Examination
+from induced.measure.networks import network_profile
+from induced.measure.priors import ModulePrior, NetworkPrior
+from induced.measure.profile import Profile
+from induced.measure.starts import profile_of_starts
 from induced.model.network import Network, require_network
+
+Source = Origin | ModulePrior | NetworkPrior
 
 _INPUT_NAMES = ("x", "X", "inputs", "data", "features")
 
 
-def as_subject(model: Any) -> Subject:
-    if isinstance(model, ModuleNetwork):
-        return prior_subject(model)
-    if _is_numpyro_model(model):
-        model = from_model(model)
-    return (
-        NetworkSubject(require_network(model))
-        if isinstance(model, Network)
-        else module_subject(Origin(model))
-    )
+def source_of(model: Any) -> Source:
+    model = from_model(model) if _is_numpyro_model(model) else model
+    if not isinstance(model, Network):
+        return origin_of(model)
+    require_network(model)
+    return ModulePrior(model) if isinstance(model, ModuleNetwork) else NetworkPrior(model)
 
 
-def module_subject(origin: Origin) -> ModuleSubject:
-    # A JAX factory that takes no key makes the same module every time.
-    is_random = origin.is_factory and (origin.takes_key or origin.needs_batch or not origin.is_jax)
-    return ModuleSubject(origin.name, origin.start, is_random, Advice(is_mutable=origin.is_mutable))
-
-
-def prior_subject(net: ModuleNetwork) -> ModuleSubject:
-    description = f"{net.origin.name}, {network_in_words(require_network(net))}"
-    return ModuleSubject(
-        description, net.root.start, True, NetworkAdvice({}, True), site_suffix=".z"
-    )
+def measure(source: Source, asked: Examination, remedies: Sequence[Remedy] = ()) -> Profile:
+    """As it would be with these remedies."""
+    if isinstance(source, NetworkPrior):  # which theory must see with its new variances
+        return network_profile(source.mended(remedies, asked.x, asked.seed), source.advice, asked)
+    return profile_of_starts(source, asked, remedies)
 
 
 def _is_numpyro_model(model: Any) -> bool:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -12,7 +12,6 @@ import numpy as np
 from induced.core.arrays import Array, Shape
 from induced.core.checks import WrongLength
 from induced.core.errors import InducedError
-from induced.measure.networks import has_scales
 from induced.measure.sites import Site, maps_before_first_tap, parameter_sites
 from induced.model.inputs import Inputs
 from induced.model.network import Network
@@ -32,6 +31,7 @@ class Scales:
     has_bias: Array
     rebuild: Callable[[list[float], list[float]], Network]
     measure_first: Callable[["Scales"], float]
+    sites: dict[str, tuple[int, int]] = field(default_factory=dict)  # entry; fan-in, 0 of a bias
 
     def applied(self, cw: Array, cb: Array) -> Network:
         return self.rebuild(cw.tolist(), (cb * self.has_bias).tolist())
@@ -44,6 +44,10 @@ class Scales:
                 f"On this x the first layer's variance is {gain}, which no scale mends."
             )
         return gain
+
+
+def has_scales(net: Network) -> bool:
+    return "cw" in net.options or "weight_std" in net.options
 
 
 def affine_maps(net: Network, x: Array) -> list[tuple[Site, Site | None]]:
@@ -71,6 +75,13 @@ def scales_of(net: Network, inputs: Inputs, seed: int) -> Scales:
             f"{net.architecture} does not take a list of cw with one entry for each affine map, so "
             "its layers cannot be set apart. Build its priors with induced.priors."
         )
+    layers = [weight.layer for weight, _ in by_layer]
+    sites = {
+        site.name: (i if count == len(maps) else layers.index(site.layer), fan_in)
+        for i, (weight, bias) in enumerate(maps)
+        for site, fan_in in ((weight, weight.shape[1]), (bias, 0))
+        if site
+    }
     maps = maps if count == len(maps) else by_layer
     return Scales(
         np.array([weight.variance * weight.shape[1] for weight, _ in maps]),
@@ -80,6 +91,7 @@ def scales_of(net: Network, inputs: Inputs, seed: int) -> Scales:
         lambda own: _first_gain(
             own.applied(np.ones_like(own.cw), np.zeros_like(own.cb)), inputs, seed
         ),
+        sites,
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from induced.adapters.origin import Origin
+from induced.adapters.factory import Factory, origin_of
 from induced.adapters.row_gradients import GradientBlock, RowGradients
 from induced.adapters.start import Start
 from induced.core import limits
@@ -39,7 +39,7 @@ def empirical_ntk(model: Any, x: Any, x2: Any = None) -> xr.DataArray:
     changed. `x` and `x2` are arrays, tuples of arguments or dicts of keywords. Dropout is off.
     Batch norm keeps its mode; in training mode, its statistics are over x and x2 together.
     """
-    if isinstance(model, Network) or (origin := Origin(model)).is_factory:
+    if isinstance(model, Network) or isinstance(origin := origin_of(model), Factory):
         raise InducedError(
             "empirical_ntk takes one module, and this is a distribution over many. Use "
             'induced.ntk(model, x, method="draws"), or pass one module that it makes.'

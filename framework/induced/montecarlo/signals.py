@@ -17,7 +17,6 @@ from induced.theory.kernels import paired_values
 
 THEORY_ROWS = 16
 _THEORY_ENTRIES = 3_000_000  # covariances a layer; past this, draws are quicker
-_SUDDEN = np.log(1e-8)  # rows further apart than this do not merge in one layer by rounding
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,6 @@ class Measurements:
     survey: Survey
     signals: Signals
     fluctuation: Array
-    dead: Array
 
 
 class _Theory(NamedTuple):
@@ -65,8 +63,8 @@ def measure_at_taps(
     with ThreadPoolExecutor(1) as pool:
         theory = pool.submit(_theory, root, x)
         drawn = survey(root, rows, draws, seed, progress)
-    signals = _signals(drawn, x, theory.result(), gradient_seconds)
-    return Measurements(drawn, signals, _fluctuation(drawn), _dead_share(drawn))
+    signals = _signals(root, drawn, x, theory.result(), gradient_seconds)
+    return Measurements(drawn, signals, _fluctuation(drawn))
 
 
 def signals_by_theory(root: Layer, x: Array) -> tuple[Array, Array]:
@@ -104,13 +102,15 @@ def _theory(root: Layer, x: Array) -> _Theory:
         return _Theory(signals, None, str(reason))
 
 
-def _signals(drawn: Survey, x: Array, theory: _Theory, gradient_seconds: float) -> Signals:
+def _signals(
+    root: Layer, drawn: Survey, x: Array, theory: _Theory, gradient_seconds: float
+) -> Signals:
     found = {"variance": theory.signals, "distance": theory.signals, "gradient": theory.gradient}
     variance, gap = theory.signals or drawn.log_means
     live, distinct = variance[0] > -np.inf, gap[0] > -np.inf
     gradient = theory.gradient
     if gradient is None:
-        gradient = log_squared_gradients(drawn.root, x, drawn.seed, gradient_seconds)
+        gradient = log_squared_gradients(root, x, drawn.seed, gradient_seconds)
     distance = log_relative_distance(variance, gap)
     with np.errstate(all="ignore"):
         angle = np.log(np.maximum(1 - correlation(variance, gap), 0))
@@ -152,20 +152,3 @@ def _fluctuation(drawn: Survey) -> Array:
         if layer == len(drawn.taps) - 1 and summands.pooled < 8:
             spreads[-1] = spreads[-2] if layer else 0.0
     return np.array(spreads)
-
-
-def _dead_share(drawn: Survey) -> Array:
-    """By layer, the share of (draw, input) whose signal is lost there and stays lost: exactly 0,
-    or all at once exactly that of another input."""
-    second, gap = drawn.log_second, drawn.log_gap
-    distance = log_relative_distance(second, gap)
-
-    def lost_for_good(lost: Array, was_clear: Array) -> Array:
-        for_good = np.logical_and.accumulate(lost[:, ::-1], axis=1)[:, ::-1]
-        begins = for_good[:, 1:] & was_clear[:, :-1]
-        return np.logical_or.accumulate(np.pad(begins, ((0, 0), (1, 0), (0, 0))), axis=1)
-
-    underflow = 2 * np.log(1e10 * float(np.finfo(drawn.dtype).tiny))
-    silent = lost_for_good(second == -np.inf, second > underflow)
-    merged = lost_for_good(gap == -np.inf, (distance > _SUDDEN) & (second > underflow))
-    return np.asarray((silent | merged).mean(axis=(0, 2)))

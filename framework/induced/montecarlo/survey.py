@@ -93,7 +93,6 @@ def with_a_tap(root: Layer, x: Array) -> Layer:
 class Survey:
     """Arrays by layer have the shape (draw, layer, input), with the chains joined."""
 
-    root: Layer
     inputs: Inputs
     seed: int
     taps: tuple[str, ...]
@@ -128,7 +127,6 @@ def survey(
     drawn, sampler, problems = draw_in_range(root, x, _REQUEST, draws, CHAINS, seed, progress)
     joined = {key[1]: v.reshape(-1, *v.shape[2:]) for key, v in drawn.items()}
     return Survey(
-        root,
         inputs,
         seed,
         sampler.plan.taps,

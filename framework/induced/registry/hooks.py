@@ -39,8 +39,8 @@ def induced_priors() -> Mapping[str, Callable[..., Any]]:
 
 
 @hookspec
-def induced_checks() -> Mapping[str, Callable[..., Any]]:
-    """Names to a function from a `Profile` to its findings."""
+def induced_checks() -> Mapping[str, Any]:
+    """Codes to a `Rule`, or to a bare function from a `Profile` to its findings."""
     raise NotImplementedError
 
 
@@ -52,8 +52,8 @@ def induced_frameworks() -> Mapping[str, Any]:
 
 @hookspec
 def induced_defaults() -> Mapping[str, str]:
-    """The architecture, activation and prior to use where none is named, and the
-    "orthogonal prior" and "paired prior" that `tune` may choose.
+    """The architecture, activation and prior to use where none is named; the "orthogonal prior"
+    and "paired prior" that `tune` may choose; and the code of the finding for a "failed rule".
 
     The shipped plugin implements it, so that the framework itself names none.
     """

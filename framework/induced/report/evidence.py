@@ -17,7 +17,7 @@ from induced.montecarlo.estimates import Estimate, Summands, estimate
 from induced.montecarlo.moments import output_summands
 from induced.montecarlo.signals import Measurements, correlation, signals_by_theory
 from induced.montecarlo.spectrum import ends_of, singular_values
-from induced.montecarlo.survey import Survey
+from induced.montecarlo.survey import Survey, with_a_tap
 from induced.theory.criticality import CriticalPoint, critical, edge_at_variance, resolve
 from induced.theory.finite_width import finite_width
 from induced.theory.marginal import Marginal, marginal
@@ -66,13 +66,16 @@ class Evidence:
         return self.measured.survey
 
 
-def gather(net: Network, measured: Measurements) -> Evidence:
+def gather(net: Network | None, measured: Measurements) -> Evidence:
+    """`net` is a built network. A user's own model has no formulas, and is not run again."""
     drawn = measured.survey
     x = drawn.inputs.values
     norms = np.linalg.norm(x.reshape(len(x), -1).astype(float), axis=1)
     row = int(np.argsort(norms)[len(x) // 2])
     output = estimate(output_summands(drawn.log_variance, drawn.f))
     found = Evidence(measured, row, output, _by_layer(drawn, row), _summary(drawn))
+    if net is None:
+        return found
 
     @contextlib.contextmanager
     def optional(what: str) -> Iterator[None]:
@@ -84,7 +87,7 @@ def gather(net: Network, measured: Measurements) -> Evidence:
 
     if measured.signals.sources["variance"] == "theory":
         with optional("infinite-width kernel"):
-            variance, gap = signals_by_theory(drawn.root, x)
+            variance, gap = signals_by_theory(with_a_tap(net.root, x), x)
             found.log_kernel = variance[:, row]
             found.correlation = correlation(variance, gap)
     with optional("finite-width theory"):

@@ -5,50 +5,42 @@ import importlib.resources
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 
 from induced.files.output import output_path, replacing
-from induced.findings.finding import Finding
-from induced.measure.profile import Profile
 from induced.report.depth import depth_plots
-from induced.report.evidence import Evidence
-from induced.report.meanings import MEANINGS
+from induced.report.evidence import Evidence, gather
 from induced.report.plots import network_plots
 from induced.report.target import WORDS, TargetCheck
-from induced.report.words import place_in_words
-
-
-class Heading(NamedTuple):
-    verdict: str
-    ok: bool
-    description: str
+from induced.report.words import method_in_words, rows_in_words
 
 
 def render(
-    heading: Heading,
-    findings: Sequence[Finding],
-    profile: Profile,
-    sentences: Sequence[str],
-    command: str,
-    evidence: Evidence | None,
-    target: TargetCheck | None,
+    diagnosis: Any,
+    evidence: Evidence | None = None,
+    *,
+    data: Sequence[str] = (),
+    command: str | None = None,
+    target: TargetCheck | None = None,
 ) -> str:
-    """`sentences` say what was measured, and `command` reproduces it."""
+    """Of a `Diagnosis`. `data` are sentences on where x came from."""
+    profile, findings = diagnosis.profile, diagnosis.findings
+    evidence = evidence or (profile.at_taps and gather(diagnosis.prior, profile.at_taps))
+    drawn = [rows_in_words(evidence.survey, profile.rows_given)] if evidence else []
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"figure": _figure, "place": place_in_words}
+    environment.filters |= {"figure": _figure}
     template = importlib.resources.files(__package__).joinpath("page.jinja").read_text("utf-8")
     marks: dict[str, list[str]] = {}
     for finding in findings:
         marks.setdefault(finding.where, []).append(finding.code)
     return environment.from_string(template).render(
-        heading=heading,
+        diagnosis=diagnosis,
         findings=findings,
         profile=profile,
         marks=marks,
-        meanings=MEANINGS,
-        sentences=sentences,
+        sentences=[*data, *drawn, method_in_words(profile)],
         depth_plots=list(depth_plots(profile, findings)) if profile.has_values else [],
         evidence=evidence,
         plots=evidence and list(network_plots(evidence)),
@@ -57,7 +49,7 @@ def render(
         target=target,
         target_words=WORDS,
         calibrated=target and target.calibrated and _replacement(target.calibrated),
-        command=command,
+        command=command or diagnosis.command,
         version=importlib.metadata.version("induced"),
     )
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from induced.adapters.remedy import Remedy
-from induced.findings.finding import Finding
 from induced.graph.paths import pattern
+from induced.measure.profile import Profile
 from induced.montecarlo.survey import Survey
 
 _LISTED = 4
@@ -33,8 +33,14 @@ def changes_in_words(remedies: Sequence[Remedy]) -> list[str]:
     return lines
 
 
-def place_in_words(finding: Finding) -> str:
-    if finding.where and finding.where != f"layer{finding.layer}":
-        # A container's children may be named by numbers alone.
-        return f", at {'module ' * finding.where.isdigit()}{finding.where}"
-    return f", from layer {finding.layer}" if finding.where else ""
+def method_in_words(profile: Profile) -> str:
+    """Where the figures come from."""
+    if profile.sources["variance"] == "values":
+        return f"Measured on {profile.rows:,} rows, with the values that the model has."
+    by = {
+        source: ", ".join(name for name, used in profile.sources.items() if used == source)
+        for source in ("theory", "draws")
+    }
+    theory = f"From infinite-width theory: {by['theory']}. " if by["theory"] else ""
+    why = f" ({profile.why_draws.split('. ')[0]}.)" if profile.why_draws else ""
+    return f"{theory}From {profile.draws:,} draws: {by['draws']}.{why}"

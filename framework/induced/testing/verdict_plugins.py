@@ -1,4 +1,4 @@
-"""Conformance checks of the two kinds of plugin that meet at the seam: checks and frameworks."""
+"""Conformance checks of the two kinds of plugin that a verdict uses: rules and frameworks."""
 
 import importlib
 from collections.abc import Callable, Iterator
@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from induced.adapters.adapter import Adapter, Framework
-from induced.adapters.origin import Origin
+from induced.adapters.origin import FixedValues
 from induced.adapters.remedy import Remedy
 from induced.findings.finding import Finding
+from induced.findings.rule import Rule
 from induced.graph.batch import Batch
 from induced.measure.profile import Profile
 from induced.model.layers import Dense, Serial, Tap
@@ -30,11 +31,12 @@ def require(holds: Any, message: str) -> None:
         raise AssertionError(message)
 
 
-def check_checks(check: Any, profiles: Callable[[], list[Profile]]) -> Checks:
+def check_checks(offered: Any, profiles: Callable[[], list[Profile]]) -> Checks:
     def findings() -> None:
-        for profile in profiles():
+        rule = Rule.of(offered)
+        for profile in (each for each in profiles() if not each.lacks(rule.needs)):
             before = profile.signals.copy(), profile.layers.copy(), profile.parameters.copy()
-            found = list(check(profile) or ())
+            found = list(rule.find(profile) or ())
             require(
                 all(isinstance(f, Finding) for f in found),
                 "it must return induced.Finding objects.",
@@ -53,7 +55,7 @@ def check_checks(check: Any, profiles: Callable[[], list[Profile]]) -> Checks:
                     "a finding needs a message, and a layer from 1.",
                 )
             require(
-                repr(list(check(profile) or ())) == repr(found),
+                repr(list(rule.find(profile) or ())) == repr(found),
                 "it finds something else the second time.",
             )
             after = profile.signals, profile.layers, profile.parameters
@@ -143,7 +145,7 @@ def _printed_code(kind: type[Adapter]) -> None:
     remedies = [Remedy(path, "normal", 0.5, "a trial") for path in kind(model).parameters()]
     expected = _values(kind(kind(model).mended(remedies, 0)))
     scope = {"model": model}
-    exec(module_code(Origin(model), Batch.of(x), remedies, 0), scope)
+    exec(module_code(FixedValues(model), Batch.of(x), remedies, 0), scope)
     require(
         _are_equal(_values(kind(scope["model"])), expected),
         "`access_code` does not do what `mended` does.",

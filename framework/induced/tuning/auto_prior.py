@@ -4,17 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from induced.gaussian.quadrature import gaussian_rule
 from induced.model.curves import Curves
 from induced.registry import build
 from induced.registry.loading import catalogue
-from induced.tuning.linear_start import DEEP, chain_variance
+from induced.tuning.linear_start import chain_variance
+from induced.tuning.trial import Trial
 
 _BEND = 0.5  # through the whole depth, distances may change by this much in logarithm
 _LEAST_VARIANCE = 0.01  # ten times what `input_scale` allows
 # An even activation has no odd part at 0, so pairs are centred this many standard deviations
 # away, where one signal in a hundred reaches back to 0.
 _SHIFT = 2.5
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(200)
+_REACH = 9.0  # standard deviations
 
 
 class Setting(NamedTuple):
@@ -33,10 +35,12 @@ class _Fit(NamedTuple):
 
 def _fit(curves: Curves, paired: bool, shift: float, k: float) -> _Fit:
     def moments(variance: float) -> tuple[float, float]:
-        values = curves.value.fn(np.sqrt(variance) * _NODES + shift * np.sqrt(k))
-        values = (values - values[::-1]) / np.sqrt(2) if paired else values
-        square, slope = np.average([values**2, values * _NODES], axis=1, weights=_WEIGHTS)
-        return float(square), float(slope)
+        std, centre = np.sqrt(variance), shift * np.sqrt(k)
+        kinks = (curves.value.breakpoints.within(_REACH * std + centre)[0] - centre) / std
+        _, u, weights = gaussian_rule(np.append(kinks, -kinks)[None], _REACH, 1.5, 16)
+        values = curves.value.fn(centre + std * u)
+        values = (values - curves.value.fn(centre - std * u)) / np.sqrt(2) if paired else values
+        return float(np.sum(values**2 * weights)), float(np.sum(values * u * weights))
 
     (square, slope), larger = moments(k), moments(1.01 * k)[0]
     if not square > 1e-20:
@@ -64,7 +68,7 @@ def linear_setting(curves: Curves, depth: int, paired: bool, shifted: bool) -> S
 def suited_prior(curves: Curves, depth: int, has_critical_point: bool) -> Any:
     """Gaussian weights where they will do, since they alone have all the theory."""
     known = catalogue()
-    if curves.has_jump(1.0) or (depth < DEEP and has_critical_point):
+    if curves.has_jump(1.0) or (depth < Trial.DEEP and has_critical_point):
         return known.find("default", "prior")
     k = max(chain_variance(depth), _LEAST_VARIANCE)
     alone, paired = (_fit(curves, each, 0.0, k).bend for each in (False, True))

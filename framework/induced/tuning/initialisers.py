@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from induced.adapters.module import ModuleNetwork
-from induced.adapters.origin import Origin
 from induced.adapters.remedy import Remedy
 from induced.graph.batch import Batch
 from induced.measure.examination import Examination
+from induced.measure.priors import ModulePrior, NetworkPrior
+from induced.measure.sources import Source, source_of
+from induced.model.network import Network
+from induced.tuning.mending import mend
 from induced.tuning.module_code import module_code
-from induced.tuning.modules import prior_as_remedies
 from induced.tuning.network_code import network_code
-from induced.tuning.tune import is_built, mend_module
 
 
 def initialisers(
@@ -28,17 +28,19 @@ def initialisers(
     library. For a network, it draws from the prior that the network has, so tune that first.
     The code checks the model's parameters before it changes any.
     """
-    if is_built(model):
-        return network_code(model, x)
     asked = Examination(x, y, likelihood, only, seed=seed)
-    new = () if isinstance(model, ModuleNetwork) else mend_module(model, asked).remedies
-    return remedies_as_code(model, asked, new)
+    if isinstance(model, Network):
+        return as_code(source_of(model), asked)
+    after = mend(model, asked).after
+    return as_code(after.source, asked, after.remedies)
 
 
-def remedies_as_code(model: Any, asked: Examination, new: tuple[Remedy, ...]) -> str:
-    """What has been done to the user's own module, then a network's prior or the new remedies."""
+def as_code(source: Source, asked: Examination, remedies: tuple[Remedy, ...] = ()) -> str:
+    """What has been done to the user's own module, then its prior or the new remedies."""
+    if isinstance(source, NetworkPrior):
+        return network_code(source.mended(remedies, asked.x, asked.seed), asked.x)
     batch = Batch.of(asked.x)
-    origin = model.origin if isinstance(model, ModuleNetwork) else Origin(model)
-    if isinstance(model, ModuleNetwork):
-        new = () if origin.is_factory else prior_as_remedies(model, batch)
-    return module_code(origin, batch, origin.remedies + new, asked.seed)
+    if isinstance(source, ModulePrior):
+        prior = ModulePrior(source.mended(remedies, asked.x, asked.seed))
+        source, remedies = prior.origin, prior.as_remedies(batch)
+    return module_code(source, batch, source.remedies + remedies, asked.seed)

@@ -24,7 +24,7 @@ class Aim(NamedTuple):
 
 
 def levelled(trial: Trial, aims: Callable[[Trial], Mapping[int, Aim]], reason: str) -> Trial:
-    """`aims` go by position in the profile's signals.
+    """The trial with its layers scaled to their aims, which go by position in its signals.
 
     Each pass corrects all layers at once, foreseeing what the changes before a layer do to it.
     That is exact for ReLU, and for other activations the next pass makes up the difference.

@@ -14,7 +14,6 @@ from induced.adapters.remedy import Remedy
 from induced.tuning.levelling import Aim, levelled
 from induced.tuning.trial import Trial
 
-DEEP = 12  # maps in a row; with fewer, Gaussian weights at the right scale train as well
 _REASON = "a deep plain chain trains best from a linear start"
 
 
@@ -26,17 +25,21 @@ def chain_variance(depth: int, offset: float = 0.0) -> float:
     return min(1.0, max(5 / depth, 0.75 * offset))
 
 
-def mend_chains(trial: Trial, least: int) -> Iterator[Trial]:
-    """The best first, as measured: the activation is known only by what it does."""
+def linear_starts(trial: Trial, least: int) -> list[Trial]:
+    """Candidates in which each plain chain of at least so many maps is a linear isometry.
+
+    The best comes first, as measured, since the activation is known only by what it does.
+    """
     chains = [
         chain
         for route in trial.profile.routes
         for chain in _chains(trial, route)
         if len(chain) >= least
     ]
-    if chains:
-        started = [_started(trial, chains, paired) for paired in (False, True)]
-        yield from sorted(started, key=lambda each: (each.badness, round(_bend(each, chains), 1)))
+    if not (chains and trial.may_restart):
+        return []
+    started = [_started(trial, chains, paired) for paired in (False, True)]
+    return sorted(started, key=lambda each: (each.badness, round(_bend(each, chains), 1)))
 
 
 def _chains(trial: Trial, route: tuple[int, ...]) -> Iterator[list[Any]]:
@@ -44,11 +47,7 @@ def _chains(trial: Trial, route: tuple[int, ...]) -> Iterator[list[Any]]:
         weights = trial.having(signal, "weight")
         if signal.kind != "map" or len(weights) != 1 or not trial.may_change(weights[0]):
             return False
-        use = trial.graph.uses.get(weights[0])
-        return (
-            bool(use and None not in (use.outputs, use.inputs))
-            and not trial.parameters[weights[0]].ties
-        )
+        return bool(trial.parameters[weights[0]].axes and not trial.parameters[weights[0]].ties)
 
     steps = (trial.signals[at] for at in route if trial.signals[at].kind not in ("pool", "norm"))
     return (list(run) for is_fit, run in itertools.groupby(steps, fits) if is_fit)
@@ -59,11 +58,13 @@ def _started(trial: Trial, chains: list[list[Any]], paired: bool) -> Trial:
     for chain in chains:
         for signal in chain:
             (path,) = trial.having(signal, "weight")
-            use, shape = trial.graph.uses[path], trial.parameters[path].shape
-            assert use.outputs is not None and use.inputs is not None
-            pairs_outputs = paired and signal is not chain[-1] and shape[use.outputs] > 1
-            pairs_inputs = paired and signal is not chain[0] and shape[use.inputs] > 1
-            layout = use.outputs, use.inputs, use.window, pairs_outputs, pairs_inputs
+            (outputs, inputs, window), shape = (
+                trial.parameters[path].axes,
+                trial.parameters[path].shape,
+            )
+            pairs_outputs = paired and signal is not chain[-1] and shape[outputs] > 1
+            pairs_inputs = paired and signal is not chain[0] and shape[inputs] > 1
+            layout = outputs, inputs, window, pairs_outputs, pairs_inputs
             remedies.append(Remedy(path, "orthogonal", 1.0, _REASON, layout, chain[0].path))
             remedies += [
                 Remedy(b, "fill", 0.0, _REASON, group=chain[0].path)

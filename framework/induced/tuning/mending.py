@@ -1,77 +1,86 @@
-"""From a module's findings to remedies: each is tried, and kept only if the verdict improves."""
+"""From a model to the remedies that it needs, and what is left after them."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
-from induced.tuning import linear_start, scaling, softening, values
-from induced.tuning.trial import SCALE_CODES, Trial
+from induced.adapters.factory import Factory
+from induced.core.errors import InducedError, warn
+from induced.findings.finding import Finding
+from induced.graph.batch import Batch
+from induced.graph.paths import is_inside
+from induced.measure.examination import Examination
+from induced.measure.priors import ModulePrior, NetworkPrior
+from induced.measure.sources import source_of
+from induced.tuning.proposals import proposals
+from induced.tuning.search import first_sound, improved
+from induced.tuning.trained import trained_among
+from induced.tuning.trial import Trial
 
-_ROUNDS = 16
-
-
-def mend(trial: Trial, may_restart: bool) -> Trial:
-    """`may_restart` allows weights of another kind than the model has."""
-    settled = trial
-    for _ in range(_ROUNDS):
-        better = _best(trial, _proposals(trial, may_restart))
-        if better is trial:
-            break
-        trial = better
-        # Pushing a fault deeper is worth a change only if it is cleared in the end.
-        if [count for count, _ in trial.badness] < [count for count, _ in settled.badness]:
-            settled = trial
-    return _without_needless(settled)
+_SEARCH_STARTS, _NETWORK_DRAWS = 5, 32
 
 
-def _without_needless(trial: Trial) -> Trial:
-    """A proposal may change more than its finding needs, and a later one may do its work too."""
-    groups = dict.fromkeys(remedy.group or remedy.path for remedy in trial.subject.remedies)
-    for group in groups:
-        rest = [r for r in trial.subject.remedies if (r.group or r.path) != group]
-        if rest and (without := trial.holding(rest)).badness <= trial.badness:
-            trial = without if without.codes <= trial.codes else trial
-    return trial
+@dataclass(frozen=True)
+class Mending:
+    """For a network, `before` is what theory proposed."""
+
+    before: Trial
+    after: Trial
+
+    @property
+    def model(self) -> Any:
+        asked = self.after.asked
+        return self.after.source.mended(self.after.remedies, asked.x, asked.seed)
 
 
-def _best(trial: Trial, proposals: Iterator[Trial]) -> Trial:
-    """The first that clears the most basic kind of fault and brings no other; else the best."""
-    best = trial
-    for proposal in proposals:
-        best = min(best, proposal, key=lambda each: each.badness)
-        cleared = [
-            old[0] > 0 == new[0] for old, new in zip(trial.badness, best.badness) if old != new
-        ]
-        if cleared[:1] == [True] and (
-            best.codes <= trial.codes or not trial.codes & {"overconfident"}
-        ):
-            break
-    return best
+def mend(model: Any, asked: Examination, prior: Any = None) -> Mending:
+    source = source_of(model)
+    if isinstance(source, NetworkPrior):
+        before = _proposed(source, asked, prior)
+        after = improved(before)
+    else:
+        if prior not in (None, "auto"):
+            raise InducedError(
+                f"A module has no prior to name, so prior can only be 'auto', got {prior!r}."
+            )
+        keeps_prior = isinstance(source, ModulePrior) and not isinstance(source.origin, Factory)
+        before = Trial(source, asked, may_restart=prior == "auto" or not keeps_prior)
+        after = _searched(before) if before.findings else before
+    for finding in after.findings:
+        what = finding.code + finding.place
+        warn(f"tune could not mend {what}. {finding.message}{_way_out(finding, after)}")
+    return Mending(before, after)
 
 
-def _proposals(trial: Trial, may_restart: bool) -> Iterator[Trial]:
-    """For causes before consequences, and small changes before large ones."""
-    codes = trial.codes
-    if codes & {"uninitialised", "not_finite"}:
-        yield from values.mend_broken(trial)
-    if "symmetric" in codes:
-        yield from values.mend_copies(trial)
-    if "no_gradient" in codes:
-        yield from values.mend_zero_factors(trial)
-    if "dead" in codes:
-        yield from values.mend_switched_off(trial)
-    if codes & {*SCALE_CODES, "saturated", "overconfident"}:
-        yield from scaling.mend_outliers(trial)
-    if codes & SCALE_CODES:
-        yield from scaling.mend_first_layer(trial)
-        yield from scaling.mend_loops(trial)
-    if "saturated" in codes:
-        yield from softening.mend_attention(trial)
-    if may_restart and codes & {*SCALE_CODES, "slow"}:
-        yield from linear_start.mend_chains(trial, linear_start.DEEP)
-    if codes & SCALE_CODES:
-        yield from scaling.mend_all_scales(trial)
-        yield from linear_start.mend_chains(trial, 3) if may_restart else ()
-    if "saturated" in codes:
-        yield from softening.mend_flat_units(trial)
-        yield from values.mend_switched_off(trial)
-    if "overconfident" in codes:
-        yield from softening.mend_confidence(trial)
+def _proposed(source: NetworkPrior, asked: Examination, prior: Any) -> Trial:
+    if asked.only is not None:
+        raise InducedError(
+            "only= is for modules. To set some layers of a network, use net.replace(cw=[...])."
+        )
+    asked = replace(asked, draws=asked.draws or _NETWORK_DRAWS)
+    # Theory knows nothing of y, so the last layer is left to the rules.
+    blind = replace(asked, y=None, likelihood=None)
+    best = first_sound(Trial(NetworkPrior(n), blind) for n in proposals(source.net, asked, prior))
+    return best if asked.y is None and asked.likelihood is None else Trial(best.source, asked)
+
+
+def _searched(before: Trial) -> Trial:
+    source, asked, trial = before.source, before.asked, before
+    assert not isinstance(source, NetworkPrior)
+    if asked.only is None:
+        start = source.start(Batch.of(asked.x), asked.seed)
+        in_order = before.profile.parameters.sort_values("layer", kind="stable").index
+        known = [path for path in in_order if path in start.adapter.parameters()]
+        trial = before = replace(before, trained=trained_among(known, start.value))
+    if before.profile.draws > _SEARCH_STARTS:
+        few = replace(before, asked=replace(asked, draws=_SEARCH_STARTS, progress=False))
+        mendable = {finding.code for rank in before.ranks[:-1] for finding in rank}
+        trial = few if few.codes >= mendable else before
+    return replace(before, remedies=improved(trial).remedies)
+
+
+def _way_out(finding: Finding, trial: Trial) -> str:
+    if finding.fix != trial.profile.advice.tune():
+        return f" To mend it: {finding.fix.removeprefix('# ')}"
+    if any(is_inside(path, [finding.where]) for path in trial.trained):
+        return " The weights there look trained, and are changed only if only= names them."
+    return ""

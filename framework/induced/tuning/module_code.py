@@ -4,6 +4,7 @@ import inspect
 import textwrap
 from collections.abc import Sequence
 
+from induced.adapters.factory import Factory
 from induced.adapters.origin import Origin
 from induced.adapters.remedy import Remedy, mended
 from induced.graph.batch import Batch
@@ -53,15 +54,14 @@ def module_code(origin: Origin, batch: Batch, remedies: Sequence[Remedy], seed: 
         f"    {(path, parameters[path].shape, action, float(value), layout)!r},  # {_one_line(why)}"
         for path, action, value, why, layout, _ in remedies
     ]
-    module = origin.example[0] if type(origin.example) is tuple else origin.example
-    is_module = f"type(model) is tuple or type(model).__name__ == {type(module).__name__!r}"
+    is_module = f"type(model) is tuple or type(model).__name__ == {origin.class_name!r}"
     return _TEMPLATE.format(
         rows="\n".join(rows),
         mended=inspect.getsource(mended).replace(": Any", "").replace(" -> Any", ""),
         seed=seed,
         access=textwrap.indent(origin.kind.access_code.replace("\n\n\n", "\n\n"), "    "),
         ending=_FOR_A_FACTORY.format(is_module=is_module)
-        if origin.is_factory
+        if isinstance(origin, Factory)
         else "model = mend(model)",
     )
 

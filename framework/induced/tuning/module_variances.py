@@ -1,21 +1,20 @@
 """The variances of a module's affine maps, for `calibrate`."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from induced.adapters import module_prior
+from induced.adapters.factory import Factory
 from induced.adapters.module import ModuleNetwork
-from induced.adapters.origin import Origin
 from induced.adapters.remedy import Remedy
 from induced.core.errors import InducedError
 from induced.measure.examination import Examination
-from induced.measure.sources import prior_subject
+from induced.measure.priors import ModulePrior
+from induced.measure.sources import measure
 from induced.measure.variances import Scales
 from induced.model.inputs import Inputs
 from induced.model.network import Network
-from induced.tuning.modules import mended_factory
 from induced.tuning.trial import Trial
 
 _DRAWS = 16
@@ -25,7 +24,7 @@ _REASON = "calibrated"
 def module_scales(net: ModuleNetwork, inputs: Inputs, seed: int) -> Scales:
     """Of the first and last layer alone, so the others keep their priors or their initialisers."""
     batch = net.root.call(inputs.values)
-    trial = Trial.of(prior_subject(net), Examination(batch, draws=_DRAWS, seed=seed))
+    trial = Trial(ModulePrior(net), Examination(batch, draws=_DRAWS, seed=seed))
     route = [trial.signals[at] for at in trial.profile.routes[0]]
     layers = [signal for signal in route if trial.having(signal, "weight")]
     if not layers or layers[-1] is not route[-1]:
@@ -41,7 +40,7 @@ def module_scales(net: ModuleNetwork, inputs: Inputs, seed: int) -> Scales:
         )
     gains = [trial.gain(weight) for weight in weights]
     offsets = [trial.mean_square(own[0]) if own else 0.0 for own in biases]
-    if not net.origin.is_factory:
+    if not isinstance(net.origin, Factory):
         roles = net.root.roles(batch)
         variances = module_prior.variances(roles, net.root.given)
         gains, offsets = (
@@ -62,15 +61,14 @@ def module_scales(net: ModuleNetwork, inputs: Inputs, seed: int) -> Scales:
         ]
 
     def rebuild(cw: list[float], cb: list[float]) -> Network:
-        if net.origin.is_factory:
-            factory = mended_factory(net.origin, tuple(remedies(cw, cb)), batch)
-            return net.with_origin(Origin(factory, net.origin.batched))
+        if isinstance(net.origin, Factory):
+            factory = net.origin.mended(remedies(cw, cb), batch, seed)
+            return net.with_origin(Factory(factory, net.origin.batched))
         given = dict(zip(weights, cw)) | {path: new for own, new in zip(biases, cb) for path in own}
         return net.replace(**module_prior.as_options(roles, variances | given))
 
     def measure_first(_: Scales) -> float:
-        subject = replace(trial.subject, remedies=tuple(remedies([1.0], [0.0])))
-        profile = subject.profile(trial.examination)
+        profile = measure(trial.source, trial.asked, remedies([1.0], [0.0]))
         return math.exp(profile.columns["log_variance"][ends[0].Index])
 
     return Scales(

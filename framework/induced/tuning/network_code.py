@@ -1,4 +1,4 @@
-"""A network's scales as a table, and as code for PyTorch and Flax."""
+"""A network's scales as a table, and as code for each library that offers some."""
 
 import itertools
 import math
@@ -14,56 +14,7 @@ from induced.model.layers import Residual
 from induced.model.network import Network, require_network
 from induced.model.node import descendants
 from induced.model.prior import Prior
-
-_TORCH = """\
-# PyTorch. `model` must define its affine maps in the order above.
-import torch
-from torch import nn
-maps = []
-for path, module in model.named_modules():
-    own = dict(module.named_parameters(recurse=False))
-    for name, weight in own.items():
-        if "weight" in name and weight.ndim > 1 and "Norm" not in type(module).__name__:
-            parts = 3 if name == "in_proj_weight" else 1  # query, key and value
-            bias = own.get(name.replace("weight", "bias"))
-            weight = weight.detach().T if isinstance(module, nn.Embedding) else weight.detach()
-            biases = [None] * parts if bias is None else bias.detach().chunk(parts)
-            maps += zip([f"{{path}}.{{name}}"] * parts, weight.chunk(parts), biases)
-found = [(len(weight), weight[0].numel()) for _, weight, _ in maps]
-if found != shapes:
-    listed = ", ".join(f"{{path}} {{shape}}" for (path, *_), shape in zip(maps, found))
-    raise ValueError(f"Nothing was changed: the maps above do not match the model's: {{listed}}")
-for i, (_, weight, bias) in enumerate(maps):
-    {draw}
-    if bias is not None:
-        {bias}"""
-_TORCH_BIAS = {False: "nn.init.normal_(bias, std=bias_stds[i])", True: "bias.fill_(bias_stds[i])"}
-_TORCH_GAUSSIAN = "nn.init.normal_(weight, std=weight_stds[i])"
-_TORCH_OTHER = """\
-rng = np.random.default_rng(torch.randint(2**31, ()).item())
-    drawn = torch.as_tensor(weight_stds[i] * laws[i](rng, *shapes[i]))
-    weight.copy_(drawn.reshape(len(weight), *weight.shape[2:], -1).movedim(-1, 1))"""
-
-_FLAX = """\
-# Flax. Affine map i takes these as keywords: nnx.Linear(n_in, n_out, rngs=rngs, **inits[i])
-import jax
-normal = jax.nn.initializers.normal
-{kernel}
-inits = [dict(kernel_init=kernel_init(i), bias_init={bias}(b)) for i, b in enumerate(bias_stds)]"""
-_FLAX_BIAS = {False: "normal", True: "jax.nn.initializers.constant"}
-_FLAX_GAUSSIAN = """\
-def kernel_init(i):
-    return normal(weight_stds[i])"""
-_FLAX_OTHER = """\
-def kernel_init(i):
-    def draw(seed):
-        drawn = weight_stds[i] * laws[i](np.random.default_rng(int(seed)), *shapes[i])
-        return drawn.T.astype(np.float32)
-    def init(key, shape, dtype=float):
-        result, seed = jax.ShapeDtypeStruct(shapes[i][::-1], np.float32), jax.random.bits(key)
-        drawn = jax.pure_callback(draw, result, seed, vmap_method="sequential")
-        return drawn.reshape(shape).astype(dtype)
-    return init"""
+from induced.registry.loading import catalogue
 
 
 def standard_deviations(net: Network, x: Any) -> list[dict[str, Any]]:
@@ -80,7 +31,7 @@ def standard_deviations(net: Network, x: Any) -> list[dict[str, Any]]:
 
 
 def network_code(net: Network, x: Any) -> str:
-    """Three blocks, with an empty line between them: the numbers, PyTorch's lines and Flax's."""
+    """Blocks with an empty line between them: the numbers, and then each library's lines."""
     rows = standard_deviations(net, x)
     width = max((len(row["site"]) for row in rows), default=4)
     lines = [f"# {'site':{width}}  {'shape':>14}  weight std    bias std"]
@@ -101,11 +52,11 @@ def network_code(net: Network, x: Any) -> str:
         lines += [f"skip = {skip:.6g}", f"branch = {branch:.6g}"]
     priors = [weight.prior for weight, _ in affine_maps(net, as_inputs(x).values) if weight.prior]
     laws, is_shifted = _laws(priors), any(prior.unit_bias(1) is not None for prior in priors)
-    torch = _TORCH.format(
-        draw=_TORCH_OTHER if laws else _TORCH_GAUSSIAN, bias=_TORCH_BIAS[is_shifted]
+    frameworks = (
+        own for p in catalogue().plugins for own in p.offers.get("framework", {}).values()
     )
-    flax = _FLAX.format(kernel=_FLAX_OTHER if laws else _FLAX_GAUSSIAN, bias=_FLAX_BIAS[is_shifted])
-    return "\n\n".join(["\n".join(lines + laws), torch, flax])
+    blocks = (own.prior_code(bool(laws), is_shifted) for own in frameworks if own.prior_code)
+    return "\n\n".join(["\n".join(lines + laws), *blocks])
 
 
 def _laws(priors: list[Prior]) -> list[str]:

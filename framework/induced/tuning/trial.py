@@ -1,61 +1,54 @@
-"""A module with some remedies applied, and how it then measures."""
+"""A model with some remedies applied, and how it then measures."""
 
 import functools
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 from induced.adapters.remedy import Remedy, combined
-from induced.findings.finding import Finding
-from induced.findings.rules import run_checks
-from induced.graph.graph import Graph
+from induced.core.errors import unknown
+from induced.findings.finding import SEVERITIES, Finding
+from induced.findings.judgement import Judgement, judge
+from induced.graph import paths
 from induced.measure.examination import Examination
 from induced.measure.profile import Profile
-from induced.measure.starts import ModuleSubject
-
-SCALE_CODES = frozenset(
-    {"input_scale", "vanishing", "exploding", "ordered"}
-    | {"vanishing_gradients", "exploding_gradients", "chaotic"}
-)
-# Causes first. Mending one may uncover those after it, and is progress all the same.
-_ORDER = (
-    {"uninitialised", "not_finite"},
-    {"symmetric", "no_gradient", "dead"},
-    SCALE_CODES,
-    {"saturated"},
-    {"overconfident"},
-    {"slow"},
-)
+from induced.measure.sources import Source, measure
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Trial:
-    subject: ModuleSubject
-    examination: Examination
-    profile: Profile
-    graph: Graph
-    trained: frozenset[str] = frozenset()  # parameters that must be left as they are
+    """What a rule's `remedies` are handed.
 
-    @classmethod
-    def of(
-        cls, subject: ModuleSubject, examination: Examination, trained: frozenset[str] = frozenset()
-    ) -> "Trial":
-        profile, first = subject.measure(examination)
-        return cls(subject, examination, profile, first.graph, trained)
+    `profile` is the measurement, and `after(remedies)` gives the trial with these applied too.
+    `may_restart` says whether the weights may be of another kind than the model has.
+    """
+
+    source: Source
+    asked: Examination
+    may_restart: bool = False
+    trained: frozenset[str] = frozenset()  # parameters that must be left as they are
+    remedies: tuple[Remedy, ...] = ()
+    _profiles: dict[Any, Profile] = field(default_factory=dict)  # shared with those made from it
+
+    # Maps in a row. With fewer, Gaussian weights at the right scale train as well as any.
+    DEEP: ClassVar[int] = 12
+
+    pattern = staticmethod(paths.pattern)
+
+    @property
+    def profile(self) -> Profile:
+        """Of the model with the remedies so far."""
+        key = self.asked.draws, self.remedies
+        if key not in self._profiles:
+            self._profiles[key] = measure(self.source, self.asked, self.remedies)
+        return self._profiles[key]
 
     def after(self, remedies: Iterable[Remedy]) -> "Trial":
         """With those of these that may be applied."""
         # A layer with several outputs proposes the same remedy for each.
         allowed = [remedy for remedy in dict.fromkeys(remedies) if self.may_change(remedy.path)]
-        if not allowed:
-            return self
-        return self.holding(combined([*self.subject.remedies, *allowed]))
-
-    def holding(self, remedies: Iterable[Remedy]) -> "Trial":
-        """With these in place of the remedies that it has."""
-        subject = replace(self.subject, remedies=tuple(remedies))
-        return Trial.of(subject, self.examination, self.trained)
+        return replace(self, remedies=combined([*self.remedies, *allowed])) if allowed else self
 
     def repeating(self, step: Callable[["Trial"], Iterable[Remedy]], most: int) -> "Trial":
         """Applies what `step` proposes, and measures again, until it proposes nothing."""
@@ -67,20 +60,37 @@ class Trial:
         return trial
 
     @functools.cached_property
-    def findings(self) -> tuple[Finding, ...]:
-        return run_checks(self.profile)
+    def judgement(self) -> Judgement:
+        return judge(self.profile)
+
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
+        """Those that are more than notes."""
+        return [finding for finding in self.judgement.findings if finding.severity != "note"]
 
     @functools.cached_property
     def codes(self) -> set[str]:
+        """Of the findings."""
         return {finding.code for finding in self.findings}
 
     @functools.cached_property
-    def badness(self) -> tuple[Any, ...]:
-        """Smaller is better: fewer faults of each rank, and then a start that is deeper in."""
-        ranks = [[f for f in self.findings if f.code in codes] for codes in _ORDER]
-        return tuple(
-            (len(found), -min((f.layer for f in found), default=math.inf)) for found in ranks
-        )
+    def ranks(self) -> list[list[Finding]]:
+        """The findings in the order in which they are mended: faults before risks, and causes
+        before consequences. Those that have no remedies come last."""
+        rules, depths = self.judgement.rules, self.judgement.depths
+        levels = max(depths.values(), default=0) + 1
+        ranks: list[list[Finding]] = [[] for _ in range(2 * levels + 1)]
+        for f in self.findings:
+            rank = levels * SEVERITIES.index(str(f.severity)) + depths[f.code]
+            ranks[rank if rules[f.code].remedies else -1].append(f)
+        return ranks
+
+    @functools.cached_property
+    def badness(self) -> list[tuple[int, float]]:
+        """Smaller is better: more that can be checked, fewer findings of each rank, and then a
+        start that is deeper in. Mending a cause may uncover others, and is progress even so."""
+        by_rank = [(len(own), -min((f.layer for f in own), default=math.inf)) for own in self.ranks]
+        return [(len(self.judgement.not_checked), 0), *by_rank]
 
     @functools.cached_property
     def parameters(self) -> dict[str, Any]:
@@ -89,9 +99,13 @@ class Trial:
 
     @functools.cached_property
     def signals(self) -> list[Any]:
+        """The rows of the profile's table, by position."""
         return list(self.profile.signals.itertuples())
 
     def may_change(self, path: str) -> bool:
+        """False for a parameter that is frozen, trained or outside `only`."""
+        if path not in self.parameters:
+            raise unknown("parameter in a Remedy:", path, self.parameters)
         row = self.parameters[path]
         learns = row.trainable and row.learning not in ("frozen", "unregistered")
         return bool(learns and row.judged) and path not in self.trained

@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from induced.findings.rules import run_checks
+from induced.adapters.numpyro_model import UserModel
+from induced.findings.judgement import judge
 from induced.measure.examination import Examination
-from induced.measure.sources import as_subject
+from induced.measure.priors import NetworkPrior
+from induced.measure.profile import Profile
+from induced.measure.sources import Source, measure, source_of
 from induced.verdict.diagnosis import Diagnosis
 
 
@@ -42,10 +45,34 @@ def diagnose(
     print(induced.diagnose(net, np.eye(4), draws=16))
     ```
     """
-    return examine(model, Examination(x, y, likelihood, only, draws, seed, rows, progress))
+    asked, source = (
+        Examination(x, y, likelihood, only, draws, seed, rows, progress),
+        source_of(model),
+    )
+    return diagnosis_of(source, asked, measure(source, asked))
 
 
-def examine(model: Any, examination: Examination) -> Diagnosis:
-    subject = as_subject(model)
-    profile = subject.profile(examination)
-    return Diagnosis(run_checks(profile), profile, model, subject, examination)
+def diagnosis_of(source: Source, asked: Examination, profile: Profile) -> Diagnosis:
+    found = judge(profile)
+    explanations = {f.code: found.rules[f.code].explanation for f in found.findings}
+    is_built = isinstance(source, NetworkPrior) and not isinstance(source.net.root, UserModel)
+    return Diagnosis(
+        found.findings,
+        found.not_checked,
+        profile,
+        explanations,
+        source.description,
+        _command(asked, profile),
+        source.net if is_built else None,  # type: ignore[union-attr]
+    )
+
+
+def _command(asked: Examination, profile: Profile) -> str:
+    options = {
+        "draws": None if profile.sources["variance"] == "values" else profile.draws,
+        "seed": asked.seed,
+        "rows": asked.rows if profile.has_values else profile.rows,
+    }
+    listed = "".join(f", {name}={value!r}" for name, value in options.items() if value is not None)
+    call = f"induced.diagnose({profile.advice.variable}, {asked.arguments}{listed})"
+    return f"{call}.to_html('report.html')"

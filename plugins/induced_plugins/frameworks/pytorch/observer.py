@@ -303,7 +303,9 @@ class Observer(TorchFunctionMode):
     def _before_loop(self, args: Sequence[Any], operands: list[Any]) -> list[Any]:
         """The sequence as a layer of its own, so that the gradient through time is measured."""
         sequence = args[0] if args[0].requires_grad else args[0].detach().requires_grad_()
-        sequence, operands[0] = sequence.clone(), self.graph.sequence(operands[0])
+        # The last argument is batch_first. A cell's input and a packed one have no axis of time.
+        time_axis = int(args[-1]) if sequence.ndim == 3 else None
+        sequence, operands[0] = sequence.clone(), self.graph.sequence(operands[0], time_axis)
         self._observe(operands[0], sequence, None)
         return [sequence, *args[1:]]
 

@@ -5,12 +5,18 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
-from induced.adapters.remedy import Remedy
-from induced.graph.paths import pattern
-from induced.tuning.levelling import Aim, levelled
-from induced.tuning.trial import Trial
+from induced import Aim, Finding, Remedy, Trial, levelled, linear_starts
 
 _OUTLIER = 30.0  # of cw; no usual initialiser is this far from keeping the variance
+
+
+def rescalings(trial: Trial, finding: Finding) -> Iterator[Trial]:
+    """Small changes before large ones."""
+    yield outliers_rescaled(trial)
+    yield _loops_rescaled(trial)
+    yield from linear_starts(trial, trial.DEEP)
+    yield from _all_rescaled(trial)
+    yield from linear_starts(trial, 3)
 
 
 def closing_layers(trial: Trial) -> dict[int, tuple[int, ...]]:
@@ -38,33 +44,6 @@ def layers_behind(trial: Trial, at: int) -> list[int]:
     return sorted(found)
 
 
-def mend_first_layer(trial: Trial) -> Iterator[Trial]:
-    if "input_scale" in trial.codes:
-        wrong = {finding.layer for finding in trial.findings if finding.code == "input_scale"}
-        firsts = {
-            at: Aim(1.0, 0.5, 2)
-            for route in trial.profile.routes
-            if route and trial.signals[route[0]].layer in wrong
-            for at in layers_behind(trial, route[0])
-        }
-        mended = levelled(trial, lambda _: firsts, "the first layer's variance was far from 1")
-        yield _with_position_tables(trial, mended)
-
-
-def _with_position_tables(before: Trial, after: Trial) -> Trial:
-    """A table of positions keeps its size beside the table of tokens that it is added to."""
-    route = before.profile.routes[0]
-    tables = input_tables(before)
-    if not route or before.signals[route[0]].kind != "lookup" or not before.mean_square(tables[0]):
-        return after
-    factor = math.sqrt(after.mean_square(tables[0]) / before.mean_square(tables[0]))
-    return after.after(
-        Remedy(path, "scale", factor, f"it is added to {tables[0]}", group=tables[0])
-        for path in tables[1:]
-        if factor != 1
-    )
-
-
 def input_tables(trial: Trial) -> list[str]:
     """The weight of the main route's first layer, and the tables that are added to its output."""
     paths: list[str] = []
@@ -76,7 +55,7 @@ def input_tables(trial: Trial) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
-def mend_outliers(trial: Trial) -> Iterator[Trial]:
+def outliers_rescaled(trial: Trial) -> Trial:
     """A few layers whose weights and signal both say that they alone are out of scale."""
     scalers = {
         s.Index: paths[0]
@@ -94,7 +73,10 @@ def mend_outliers(trial: Trial) -> Iterator[Trial]:
         return is_small or (gain > _OUTLIER and not step < limit)
 
     def is_alike(a: str, b: str) -> bool:
-        return pattern(a) == pattern(b) and trial.parameters[a].role == trial.parameters[b].role
+        return (
+            trial.pattern(a) == trial.pattern(b)
+            and trial.parameters[a].role == trial.parameters[b].role
+        )
 
     outliers = {path for at, path in scalers.items() if is_outlier(trial.signals[at])}
     others = set(scalers.values()) - outliers
@@ -105,10 +87,10 @@ def mend_outliers(trial: Trial) -> Iterator[Trial]:
         remedies.append(
             Remedy(path, "scale", factor, "it was far out of scale with the other layers")
         )
-    yield trial.after(remedies)
+    return trial.after(remedies)
 
 
-def mend_loops(trial: Trial) -> Iterator[Trial]:
+def _loops_rescaled(trial: Trial) -> Trial:
     """A recurrent matrix with a gain above 1 makes gradients grow with every step."""
     loops = (s for s in trial.signals if s.kind == "recurrent")
     large = [
@@ -117,20 +99,20 @@ def mend_loops(trial: Trial) -> Iterator[Trial]:
         for path in trial.having(signal, "weight")
         if trial.gain(path) > 1.5
     ]
-    yield trial.after(
+    return trial.after(
         Remedy(p, "scale", trial.gain(p) ** -0.5, "its gain through time was above 1")
         for p in large
     )
 
 
-def mend_all_scales(trial: Trial) -> Iterator[Trial]:
+def _all_rescaled(trial: Trial) -> Iterator[Trial]:
     """Variance 1 along every route, and branches that together add no more than that."""
     grows = bool(trial.codes & {"exploding", "exploding_gradients", "chaotic", "not_finite"})
 
     def aims(trial: Trial) -> dict[int, Aim]:
         signals = trial.signals
         found = {
-            s.Index: Aim(1.0, most=3.0, group=f"branches {pattern(s.path)}")
+            s.Index: Aim(1.0, most=3.0, group=f"branches {trial.pattern(s.path)}")
             for s in signals
             if grows and s.kind in ("map", "gain", "norm")
         }

@@ -1,0 +1,74 @@
+"""The parts of a model that a measurement did not see."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from induced.graph.paths import owner, pattern
+from induced.measure.one_start import Measured
+from induced.measure.signals import Row
+
+
+def _is_hidden(path: str, row: Row, measured: Measured) -> bool:
+    """Inside code that could not be followed, or before it."""
+    is_unexplained = row["learning"] in ("now", "after a step", "frozen")
+    return (is_unexplained and path in measured.topology.stranded) or path in measured.graph.hidden
+
+
+def _is_unseen(path: str, row: Row, measured: Measured) -> bool:
+    is_opened = path in measured.graph.used and not _is_hidden(path, row, measured)
+    return not is_opened or row["learning"] in ("not reached", "other output")
+
+
+def unseen_share(parameters: dict[str, Row], measured: Measured) -> float:
+    """By entries or by matrices, whichever is more, so that one large table hides nothing."""
+    judged = {path: row for path, row in parameters.items() if row["judged"]}
+    unseen = {path for path, row in judged.items() if _is_unseen(path, row, measured)}
+    if measured.graph.is_routed:
+        # An expert that the batch does not reach is like one that it does.
+        seen = {pattern(path) for path in judged.keys() - unseen}
+        unseen = {path for path in unseen if pattern(path) not in seen}
+    sizes = {path: math.prod(row["shape"]) for path, row in judged.items()}
+    matrices = {path for path, row in judged.items() if len(row["shape"]) > 1}
+    if not any(row["kind"] != "module" for row in measured.signals.values()):
+        return 1.0
+    by_entries = sum(sizes[path] for path in unseen) / max(sum(sizes.values()), 1)
+    return max(by_entries, len(unseen & matrices) / max(len(matrices), 1))
+
+
+def unseen_in_words(parameters: dict[str, Row], measured: Measured) -> Iterator[str]:
+    groups: dict[str, list[str]] = {}
+    for path, row in parameters.items():
+        if (
+            row["judged"]
+            and row.get("role") not in ("bias", "shift")
+            and _is_unseen(path, row, measured)
+        ):
+            reason = {
+                "other output": "Only another output than f gives them a gradient",
+                "not reached": "This batch gives them no gradient",
+                "frozen": "They are frozen, and this batch does not reach them",
+                "now": "The way from x through them to f could not be followed",
+            }.get("now" if _is_hidden(path, row, measured) else row["learning"])
+            if reason:
+                groups.setdefault(reason, []).append(owner(path) or path)
+    for reason, paths in groups.items():
+        yield f"Not judged: {_listed(paths)}. {reason}."
+    if outside := [path for path, row in parameters.items() if not row["judged"]]:
+        yield f"Not judged: the {len(outside):,} parameters outside `only`."
+    learning = {path for path, row in parameters.items() if row["learning"] == "now"}
+    if unmeasured := [
+        row["path"]
+        for row in measured.signals.values()
+        if math.isnan(row["log_gradient"]) and row["is_finite"] and row["gradient_is_finite"]
+        if learning.intersection(row["weights"])
+    ]:
+        yield f"Not checked: the gradients at {_listed(unmeasured)}, which autograd does not show."
+    if before := [row["path"] for row in measured.signals.values() if row.get("feeds_unopened")]:
+        yield f"Not checked: the code after {_listed(before)}, whose operations could not be seen."
+
+
+def _listed(paths: Sequence[Any], most: int = 3) -> str:
+    names = list(dict.fromkeys(paths))
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -1,0 +1,33 @@
+"""Gradients that blow up on their way back."""
+
+from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared.rescaling import (
+    rescalings,
+)
+from induced_plugins.rules.shared.route import (
+    earliest,
+    gradients_beyond,
+)
+
+EXPLANATION = """
+At some layer the squared gradient is above 1e4 times that at the last. Early layers then take far
+larger steps than late ones.
+
+The usual cause is weights that are too large for the activation. `tune` mends it as it does
+`exploding`.
+
+Ignore it if it is only just past the limit and you use Adam, which evens out steps.
+"""
+
+
+def find(profile: Profile) -> list[Finding]:
+    return earliest(gradients_beyond(profile, 1, "exploding_gradients", "blow up"))
+
+
+RULE = Rule(
+    find,
+    needs=("gradient",),
+    unless=("symmetric", "not_finite", "no_gradient"),
+    explanation=EXPLANATION,
+    remedies=rescalings,
+)

@@ -1,0 +1,96 @@
+"""A parameter that will never learn."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from induced import Finding, Profile, Rule, Trial
+from induced_plugins.rules.shared.redrawing import anew, drawn_anew
+from induced_plugins.rules.shared.rescaling import (
+    closing_layers,
+)
+from induced_plugins.rules.shared.wording import (
+    and_others,
+    at_parameter,
+    in_order,
+)
+
+EXPLANATION = """
+A trainable parameter has no gradient, now or after weights that are zero have taken their first
+steps. It will never learn.
+
+One cause is two zero factors, such as both matrices of a LoRA adapter. `tune` draws the first and
+leaves the last at 0, so the model computes what it did. The other causes are faults of the code: a
+`detach`, a rounding or a factor of 0, a layer that is never called, layers in a plain Python list,
+or a model that is wholly frozen.
+
+If the layer is meant to stay fixed, or learns from another loss, freeze it or leave it out of
+`only`.
+"""
+
+_CANNOT_LEARN = {
+    "cut off": (
+        "No gradient reaches {path}, so it will never learn. Between it and the output the signal "
+        "is detached, rounded, multiplied by 0 or thrown away.",
+        "# remove the detach, stop_gradient or no_grad after it; or freeze it, if that is meant",
+    ),
+    "never used": (
+        "The model never uses {path}, so it will never learn.",
+        "# call that layer in the forward pass, or remove it",
+    ),
+    "unregistered": (
+        "The model uses {path}, but does not list it among its parameters, so an optimiser will "
+        "never change it.",
+        "# hold it in a ModuleList, a ModuleDict or a Parameter, not in a plain list or tensor",
+    ),
+}
+
+
+def find(profile: Profile) -> Iterator[Finding]:
+    table = profile.parameters
+    learning, judged = table["learning"].to_numpy(), table["judged"].to_numpy()
+    if judged.any() and not table["trainable"].to_numpy()[judged].any():
+        path, fix = in_order(profile, judged)[0], "# unfreeze what is meant to learn"
+        message = f"All {judged.sum():,} parameters are frozen, so nothing can learn."
+        yield at_parameter(profile, path, "no_gradient", message, judged.sum(), fix)
+    if (stuck := learning == "zero factors").any():
+        is_zero = (table["std"].to_numpy() == 0) & (table["mean"].to_numpy() == 0)
+        is_zero &= ~np.isin(table["role"].to_numpy(), ("bias", "shift"))
+        zeros = in_order(profile, is_zero & stuck) or in_order(profile, is_zero)
+        message = (
+            f"{zeros[0]} is all zeros, and its gradient stays 0 because another factor of the same "
+            "product is 0 too. No step of training moves it."
+            if stuck[table.index.get_loc(zeros[0])]
+            else f"{zeros[0]} is all zeros and cannot learn, so it blocks the gradient for good."
+        )
+        message += f" In all, {stuck.sum():,} parameters cannot learn." * bool(stuck.sum() > 1)
+        yield at_parameter(
+            profile, zeros[0], "no_gradient", message, stuck.sum(), profile.advice.tune()
+        )
+    for status, (message, fix) in _CANNOT_LEARN.items():
+        if paths := in_order(profile, learning == status):
+            # The last one lies next to the cut. A weight says more than its bias.
+            weights = [path for path in paths if len(table.at[path, "shape"]) > 1] or paths
+            path = weights[-1 if status == "cut off" else 0]
+            message = message.format(path=path) + and_others(len(paths), "parameter")
+            yield at_parameter(profile, path, "no_gradient", message, len(paths), fix)
+
+
+def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
+    """The last factor of a branch stays 0 if it can, so that the model computes what it did."""
+    reason = "it and another factor were both 0"
+    stuck = [
+        path
+        for path, row in trial.parameters.items()
+        if row.learning == "zero factors"
+        and row.role not in ("bias", "shift")
+        and not trial.mean_square(path)
+    ]
+    closing = {path for at in closing_layers(trial) for path in trial.signals[at].weights}
+    # Of two bare factors that are multiplied together, the second is the later one.
+    bare = [path for path in stuck if trial.parameters[path].role == "other"]
+    for kept in (closing | set(bare[1::2]), set()):
+        yield drawn_anew(trial, [anew(trial, path, reason) for path in stuck if path not in kept])
+
+
+RULE = Rule(find, needs=("learning",), explanation=EXPLANATION, remedies=remedies)

@@ -1,0 +1,82 @@
+"""NaN or infinity, at the first place that holds it."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from induced import Finding, Profile, Remedy, Rule, Trial
+from induced_plugins.rules.shared.redrawing import anew, drawn_anew
+from induced_plugins.rules.shared.wording import (
+    and_others,
+    at_parameter,
+    at_signal,
+    in_order,
+    name_of,
+)
+
+EXPLANATION = """
+A parameter, a signal, the loss or a gradient holds NaN or infinity. One step of training spreads
+that to every weight, so it should never be ignored.
+
+The usual causes are a bad checkpoint, an overflow in float16, and a root, logarithm or division at
+0. `tune` replaces the bad entries of a parameter. A bad operation must be mended in the code.
+"""
+
+
+def find(profile: Profile) -> list[Finding]:
+    if not profile.parameters["not_finite"].any():
+        return [*_forwards(profile), *_backwards(profile)][:1]
+    table = profile.parameters
+    if not (paths := in_order(profile, (table["not_finite"] > 0) & ~table["uninitialised"])):
+        return []
+    count = table.at[paths[0], "not_finite"]
+    message = (
+        f"{paths[0]} holds NaN or infinity in {count:,} of its entries."
+        f"{and_others(len(paths), 'parameter')}"
+    )
+    return [at_parameter(profile, paths[0], "not_finite", message, count, profile.advice.tune())]
+
+
+def _forwards(profile: Profile) -> Iterator[Finding]:
+    columns, loss = profile.columns, profile.loss
+    for at in np.flatnonzero(~columns["is_finite"])[:1]:
+        message = (
+            f"The signal first holds NaN or infinity at {name_of(profile, at)}, "
+            "though every parameter is finite."
+        )
+        fix = "# look just before it for an overflow, a division by 0, or a log or root of x <= 0"
+        yield at_signal(profile, at, "not_finite", message, np.nan, fix)
+    if loss and loss.has_targets and not np.isfinite(loss.first):
+        message = f"The outputs are finite, but the first loss is {loss.first}."
+        fix = "# look in the loss for a log of 0, a mean over nothing, or a target that is masked"
+        yield Finding("not_finite", message, int(columns["layer"].max(initial=1)), np.nan, fix)
+
+
+def _backwards(profile: Profile) -> Iterator[Finding]:
+    fix = "# look there for a root, a norm or a division at 0, or a `where` over such a value"
+    lead = "The outputs are finite, but on the way back the gradient turns NaN or infinite at"
+    for at in np.flatnonzero(~profile.columns["gradient_is_finite"])[-1:]:
+        yield at_signal(profile, at, "not_finite", f"{lead} {name_of(profile, at)}.", np.nan, fix)
+    table = profile.parameters
+    is_bad = (table["learning"] == "now") & ~np.isfinite(table["gradient"])
+    for path in in_order(profile, is_bad)[-1:]:
+        yield at_parameter(profile, path, "not_finite", f"{lead} {path}.", np.nan, fix)
+
+
+def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
+    reason = "it was not finite"
+
+    def repair(path: str, row: Any) -> Remedy:
+        if row.std > 0 and row.role != "gain":
+            return Remedy(path, "repair", row.std, reason)
+        if row.not_finite < math.prod(row.shape):
+            return Remedy(path, "repair", 0.0, reason, (row.mean,))
+        return anew(trial, path, reason)
+
+    rows = trial.parameters.items()
+    yield drawn_anew(trial, [repair(p, r) for p, r in rows if r.not_finite and not r.uninitialised])
+
+
+RULE = Rule(find, needs=("is_finite",), explanation=EXPLANATION, remedies=remedies)

@@ -1,0 +1,49 @@
+"""Inputs that can no longer be told apart."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared.rescaling import (
+    rescalings,
+)
+from induced_plugins.rules.shared.route import (
+    onset,
+    routes,
+)
+
+EXPLANATION = """
+The relative squared distance between inputs falls below 0.001 of what it was at the first layer.
+The output then hardly depends on the input.
+
+The usual causes are biases that drown a fading signal, and sigmoid at depth. `tune` brings the
+variance to 1 throughout, with the biases at 0 if need be.
+
+Adam may get past a mild case, but do not count on that.
+"""
+
+SQUEEZE = 1e-3  # inputs then differ by 3% of what they did
+
+
+def find(profile: Profile) -> Iterator[Finding]:
+    for route in (whole.measuring("log_distance") for whole in routes(profile)):
+        falls, limit = -route.squeeze("log_distance"), -np.log(SQUEEZE)
+        if (falls > limit).any():
+            message = (
+                "Inputs become indistinguishable: through the layers, their relative squared "
+                "distance is multiplied by {}."
+            )
+            gain = -np.nanmax(falls)
+            fix = profile.advice.rescale(gain, len(route))
+            yield route.finding(onset(falls, limit), "ordered", message, gain, fix)
+            return
+
+
+RULE = Rule(
+    find,
+    needs=("distance",),
+    unless=("symmetric", "not_finite"),
+    explanation=EXPLANATION,
+    remedies=rescalings,
+)

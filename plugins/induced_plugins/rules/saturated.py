@@ -1,0 +1,104 @@
+"""Attention or activations that start at their extremes."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from induced import Aim, Finding, Profile, Remedy, Rule, Trial, levelled
+from induced_plugins.rules import exploding
+from induced_plugins.rules.shared.redrawing import switched_on
+from induced_plugins.rules.shared.rescaling import (
+    outliers_rescaled,
+)
+from induced_plugins.rules.shared.wording import (
+    and_others,
+    at_signal,
+    name_of,
+)
+
+EXPLANATION = """
+Attention has less than a fifth of the entropy of even attention. Or a layer's outputs lie where its
+activation has less than 5% of its steepest slope: over half of them, shared between both ends, or
+over 90% at one end. Almost no gradient passes there.
+
+The usual causes are large weights, and attention scores that are not divided by the root of the
+head size. `tune` shrinks the queries and keys, or the layer before the activation.
+
+Ignore it in pretrained layers, and in gates that are meant to start shut.
+"""
+
+# Attention with a fifth of the entropy of even attention looks at fewer than 2 of 32 keys.
+ONE_HOT = 0.8
+# Half of a ReLU's units are off in a healthy layer, and by chance more in a narrow one.
+FLAT, FLAT_AT_BOTH_ENDS, _LEAST_NEURONS = 0.9, 0.5, 16
+# Mending also takes in what is near a limit, and goes well inside it.
+_SHARP, _SOFT, _HALF_FLAT = 3 / 4 * ONE_HOT, 3 / 8 * ONE_HOT, FLAT_AT_BOTH_ENDS / 2
+_PASSES = 8
+
+
+def find(profile: Profile) -> Iterator[Finding]:
+    columns, fix = profile.columns, profile.advice.tune()
+    # After a blow-up every signal is too large, and that is found already.
+    last = min((found.layer for found in exploding.find(profile)), default=math.inf)
+    judged = columns["is_judged"] & (columns["layer"] <= last)
+    if len(found := np.flatnonzero(judged & (columns["one_hot"] > ONE_HOT))):
+        where, share = columns["attention"][found[0]], columns["one_hot"][found[0]]
+        message = (
+            f"The attention of {where} is all but one-hot: its entropy is {1 - share:.0%} of that "
+            "of even attention, so its queries and keys get almost no gradient. Their weights are "
+            "too large, or the scores are not divided by the root of the head size."
+            f"{and_others(len(set(columns['attention'][found])), 'attention layer')}"
+        )
+        yield Finding("saturated", message, int(columns["layer"][found[0]]), share, fix, where)
+    is_off = (columns["flat"] > FLAT) & (columns["neurons"] >= _LEAST_NEURONS)
+    is_flat = is_off | (columns["flat_at_both_ends"] > FLAT_AT_BOTH_ENDS)
+    if len(found := np.flatnonzero(judged & is_flat)):
+        share = columns["flat"][found[0]]
+        message = (
+            f"{share:.0%} of the outputs of {name_of(profile, found[0])} lie where the activation "
+            f"after it is flat, so almost no gradient passes.{and_others(len(found), 'layer')}"
+        )
+        yield at_signal(profile, found[0], "saturated", message, share, fix)
+
+
+def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
+    yield outliers_rescaled(trial)
+    yield _with_softer_attention(trial)
+    flat = [signal for signal in trial.signals if signal.flat_at_both_ends > _HALF_FLAT]
+    for target in (1.0, 0.1):  # the activation may be steep, or come after a factor
+        aims = {signal.Index: Aim(target, most=1.5 * target) for signal in flat}
+        yield levelled(trial, lambda _, aims=aims: aims, "its activation was saturated")  # type: ignore[misc]
+    yield from switched_on(trial, all_but_off(trial))
+
+
+def all_but_off(trial: Trial) -> list[Any]:
+    return [s for s in trial.signals if s.flat > FLAT and not s.flat_at_both_ends > 0]
+
+
+def _with_softer_attention(trial: Trial) -> Trial:
+    sharp = {signal.Index for signal in trial.signals if signal.one_hot > _SHARP}
+
+    def step(trial: Trial) -> Iterator[Remedy]:
+        factors = {
+            path: (min(0.7, math.exp(-signal.log_variance / 2)), signal.attention)
+            for signal in trial.signals
+            if signal.Index in sharp and signal.one_hot > _SOFT
+            for path in trial.scalers(signal)[:1]
+        }
+        return (
+            Remedy(path, "scale", factor, "it made attention one-hot", group=attention)
+            for path, (factor, attention) in factors.items()
+        )
+
+    return trial.repeating(step, _PASSES)
+
+
+RULE = Rule(
+    find,
+    needs=("flat", "one_hot"),
+    unless=("symmetric", "not_finite"),
+    explanation=EXPLANATION,
+    remedies=remedies,
+)

@@ -1,0 +1,1 @@
+"""What several rules use: routes, wording, and the common remedies."""

@@ -1,0 +1,46 @@
+"""A signal that fades on its way through the depth."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared.rescaling import (
+    rescalings,
+)
+from induced_plugins.rules.shared.route import (
+    HEALTHY_GAIN,
+    Route,
+    earliest,
+    onset,
+    routes,
+)
+
+EXPLANATION = """
+At some layer the variance is below 1e-4 times that of the first. Signals that differ 100-fold need
+more than one learning rate.
+
+The usual causes are a weight scale that does not suit the activation, as PyTorch's default does not
+at depth, and one layer that is out of scale. `tune` brings such a layer back to the scale of its
+like, or else brings the variance to 1 throughout.
+
+A pretrained body may have learnt such scales. Leave it out with `only`.
+"""
+
+
+def find(profile: Profile) -> list[Finding]:
+    return earliest(found for route in routes(profile) for found in _along(route.past_input))
+
+
+def _along(route: Route) -> Iterator[Finding]:
+    falls = -route.fading()
+    if len(beyond := np.flatnonzero(falls > HEALTHY_GAIN)):
+        message = "The signal fades: through the layers, its variance is multiplied by {}."
+        fix = route.profile.advice.rescale(-falls[beyond[0]], beyond[0] + 1)
+        at = onset(falls, HEALTHY_GAIN)
+        yield route.finding(at, "vanishing", message, -np.nanmax(falls), fix)
+
+
+RULE = Rule(
+    find, needs=("variance",), unless=("symmetric",), explanation=EXPLANATION, remedies=rescalings
+)

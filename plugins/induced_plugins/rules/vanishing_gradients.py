@@ -1,0 +1,33 @@
+"""Gradients that fade on their way back."""
+
+from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared.rescaling import (
+    rescalings,
+)
+from induced_plugins.rules.shared.route import (
+    earliest,
+    gradients_beyond,
+)
+
+EXPLANATION = """
+At some layer the squared gradient is below 1e-4 times that at the last. Early layers then take far
+smaller steps than late ones.
+
+The usual causes are weights that are too small for the activation, and saturated activations.
+`tune` mends it as it does `vanishing`.
+
+Ignore it if it is only just past the limit and you use Adam, which evens out steps.
+"""
+
+
+def find(profile: Profile) -> list[Finding]:
+    return earliest(gradients_beyond(profile, -1, "vanishing_gradients", "fade"))
+
+
+RULE = Rule(
+    find,
+    needs=("gradient",),
+    unless=("symmetric", "not_finite", "no_gradient"),
+    explanation=EXPLANATION,
+    remedies=rescalings,
+)
