@@ -1,13 +1,10 @@
-"""Runs the README and the tutorials, and rewrites their output and pictures.
+"""Runs the pages that show output, and rewrites their output and pictures.
 
-A block of text that follows a block of Python is its output. The picture of the report needs
-`chromium` on the path.
+The picture of the report needs `chromium` on the path.
 """
 
 import contextlib
-import io
 import os
-import re
 import runpy
 import shutil
 import subprocess
@@ -17,24 +14,29 @@ from pathlib import Path
 
 import matplotlib
 
-ROOT = Path(__file__).parents[2]
+from outputs import BLOCK, PAGES, ROOT, run
+
 PICTURES = ROOT / "docs/pictures"
-BLOCK = re.compile(r"^```python\n(.*?)^```\n(\n```text\n.*?^```\n)?", re.S | re.M)
+
+
+def shows_output(page: Path) -> bool:
+    blocks = BLOCK.finditer(page.read_text("utf-8"))
+    return any(block["shown"] is not None for block in blocks)
+
+
+def rewrite(page: Path) -> None:
+    text = page.read_text("utf-8")
+    for block, _, printed in reversed(list(run(page))):
+        if block["shown"] is not None:
+            text = text[: block.start("shown")] + printed + text[block.end("shown") :]
+    page.write_text(text, "utf-8")
 
 
 def refresh(page: Path) -> None:
-    scope = {"__name__": "page"}
-
-    def run(block):
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
-            exec(block[1], scope)
-        output = f"\n```text\n{printed.getvalue()}```\n" if block[2] else ""
-        return f"```python\n{block[1]}```\n{output}"
-
     if page.suffix == ".py":
         runpy.run_path(str(page), run_name="__main__")
     else:
-        page.write_text(BLOCK.sub(run, page.read_text("utf-8")), "utf-8")
+        rewrite(page)
     if Path("report.html").exists():
         photograph(Path("report.html").resolve())
     for picture in Path().glob("*.png"):
@@ -52,8 +54,7 @@ def photograph(report: Path) -> None:
 def main() -> None:
     matplotlib.use("agg")
     everything = [
-        ROOT / "README.md",
-        *sorted(ROOT.glob("docs/tutorials/*.md")),
+        *(page for page in PAGES if page.parent.name == "tutorials" or shows_output(page)),
         ROOT / "examples/function_draws.py",
     ]
     pages = [Path(name).resolve() for name in sys.argv[1:]] or everything
