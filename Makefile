@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs pictures benchmark
+.PHONY: demo test test-quick lint docs pictures benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/induced report
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal
+
+test-quick: $(VENV)/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal --quick
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

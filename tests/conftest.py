@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -7,9 +6,6 @@ import pytest
 
 from helpers import ROOT
 from induced.registry import loading
-
-# Most of the suite's time is compilation, which this shortens by a fifth.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 
 @pytest.fixture(autouse=True)

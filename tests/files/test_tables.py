@@ -12,6 +12,7 @@ from induced import InducedError, InducedWarning
 from induced.files.records import Reading
 from induced.files.tables import read_data, standardize
 
+pytestmark = pytest.mark.quick
 VALUES = [[1.5, -2], [30, 0.25]]
 
 

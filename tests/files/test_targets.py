@@ -7,6 +7,8 @@ from induced import InducedError
 from induced.files.records import Reading
 from induced.files.tables import read_data
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def read(tmp_path):

@@ -5,6 +5,8 @@ import pytest
 import induced
 from induced import InducedError
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("options", "message"),

@@ -1,0 +1,58 @@
+"""A pytest plugin that makes the suite quicker, and adds `--quick`.
+
+It is loaded before NumPy, JAX and PyTorch, which read these variables once. Subprocesses inherit
+them, and a variable that is already set is left alone.
+"""
+
+import gc
+import importlib.metadata
+import os
+from itertools import groupby
+from pathlib import Path
+
+CACHE = Path(__file__).parents[1] / ".jax_cache"
+
+# Half of the suite's time is compilation. Level 0 would make the draws four times slower.
+_XLA_FLAGS = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+USERS_COMPILER = {}  # the options of `jax.jit` that bring back the code generator that users get
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # 0.12 aborts on this flag
+    _XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
+    USERS_COMPILER = {"xla_cpu_use_fusion_emitters": True}
+
+os.environ.setdefault("XLA_FLAGS", _XLA_FLAGS)
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# There is a worker for each core, so a library's own threads would only wait for one another.
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(name, "1")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick",
+        action="store_true",
+        help="from each file, run the tests that are marked quick, or else its first test",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "quick: stands for its file under --quick")
+    gc.set_threshold(50_000)  # imports and traces make many objects that stay alive
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("quick"):
+        return
+    chosen = []
+    for _, group in groupby(items, lambda item: item.path):
+        tests = list(group)
+        chosen += [test for test in tests if test.get_closest_marker("quick")] or tests[:1]
+    config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
+    items[:] = chosen
+
+
+def pytest_terminal_summary():
+    """Called once, after the workers have ended."""
+    from induced.cli.cache import trim
+
+    trim(CACHE)
