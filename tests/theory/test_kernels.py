@@ -1,5 +1,3 @@
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -151,14 +149,6 @@ def test_an_x_that_the_layers_refuse_has_no_kernel(x):
     ]:
         with pytest.raises(InducedError, match=message):
             induced.kernel(net, rows)
-
-
-def test_finite_and_fresh_are_other_names_for_two_fields():
-    k = induced.Kernel(*np.ones((5, 1, 1, 1, 1)), (), 1, False, finite=False, fresh=True)
-    assert (k.finite, k.fresh) == (k.is_data, k.has_new_weights) == (False, True)
-    for replace in (induced.Kernel.replace, dataclasses.replace):
-        changed = replace(k, finite=True, fresh=False)
-        assert (changed.is_data, changed.has_new_weights) == (True, False)
 
 
 @pytest.mark.parametrize("kind", ["kernel", "tangent"])

@@ -16,34 +16,14 @@ from induced.gaussian.traced.partials import Pairs
 from induced.model.activation import Activation
 from induced.model.curves import pair_product
 from induced.model.differentiable import block_products
-from induced.model.node import N, Node, evolve, is_traced
+from induced.model.node import Node, evolve, is_traced
 
 # A correlation within this many roundings of +-1 is taken as +-1: a kink would magnify the gap.
 _PARALLEL = 8
 
 BY_DRAWS = 'With method="draws", induced.kernel and induced.ntk take any network.'
 
-_ALIASES = {"finite": "is_data", "fresh": "has_new_weights"}
 
-
-def _by_field(keywords: dict[str, Any]) -> dict[str, Any]:
-    """An alias wins over its field, which `dataclasses.replace` passes as well."""
-    fields = {name: value for name, value in keywords.items() if name not in _ALIASES}
-    return fields | {_ALIASES[name]: keywords[name] for name in keywords.keys() - fields.keys()}
-
-
-def _taking_aliases(cls: type[N]) -> type[N]:
-    by_field = cls.__init__
-
-    @functools.wraps(by_field)
-    def init(self: N, *arguments: Any, **keywords: Any) -> None:
-        by_field(self, *arguments, **_by_field(keywords))
-
-    cls.__init__ = init  # type: ignore[assignment, method-assign]
-    return cls
-
-
-@_taking_aliases
 class Kernel(Node):
     """Second moments, averaged over neurons, of the signals of two blocks of inputs.
 
@@ -75,21 +55,11 @@ class Kernel(Node):
     BLOCKS: ClassVar = ("cross", "left", "right")
 
     @property
-    def finite(self) -> bool:
-        """Another name for `is_data`."""
-        return self.is_data
-
-    @property
-    def fresh(self) -> bool:
-        """Another name for `has_new_weights`."""
-        return self.has_new_weights
-
-    @property
     def xp(self) -> Any:
         return self.cross.__array_namespace__()
 
     def replace(self, **changes: Any) -> "Kernel":
-        return evolve(self, **_by_field(changes))
+        return evolve(self, **changes)
 
     def map(self, linear: Callable[[Any], Any]) -> "Kernel":
         """Apply a linear function to every block and to the NTK."""
