@@ -8,10 +8,9 @@ import jax.numpy as jnp
 
 from induced.core.arrays import Array, Shape
 from induced.model.layers import Layer
-from induced.model.passes import InitPass, serving_numpyro
+from induced.model.passes import InitPass, Loop, serving_numpyro
 from induced.model.precision import in_dtype
 from induced.model.prior import Prior
-from induced.model.repeat import Repeat
 
 _MAPS_IN_A_BLOCK = 8  # more than any usual block has; a transformer's has six
 
@@ -34,7 +33,7 @@ class _Listing(InitPass):
         self.found.append(Site(site, shape, float(variance) if is_known else math.nan, self.layer))
         return jnp.zeros(shape)
 
-    def weights(self, prior: Prior, site: str, fan_in: int, width: int) -> jax.Array:
+    def weights(self, prior: Any, site: str, fan_in: int, width: int) -> jax.Array:
         matrix = super().weights(prior, site, fan_in, width)
         self.found[-1] = self.found[-1]._replace(prior=prior)
         return matrix
@@ -50,10 +49,10 @@ class _Listing(InitPass):
 class _Glance(_Listing):
     """Leaves a Repeat as soon as it is known whether taps lie in it."""
 
-    def repeat(self, repeat: Repeat, name: str, s: jax.Array) -> jax.Array:
+    def repeat(self, repeat: Loop, name: str, s: jax.Array) -> jax.Array:
         for i in range(repeat.times):
             layer, shape = self.layer, s.shape
-            s = repeat.iteration(i)(repeat.path(name, i), s)
+            s = self.iterate(repeat, name, i, s)
             if s.shape == shape and (self.layer > layer or i > _MAPS_IN_A_BLOCK):
                 break
         return s

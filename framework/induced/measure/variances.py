@@ -15,7 +15,7 @@ from induced.core.errors import InducedError
 from induced.measure.sites import Site, maps_before_first_tap, parameter_sites
 from induced.model.inputs import Inputs
 from induced.model.network import Network
-from induced.model.passes import InitPass, serving_numpyro
+from induced.model.passes import InitPass, MapPrior, serving_numpyro
 from induced.model.prior import Prior
 from induced.montecarlo.survey import survey
 
@@ -115,7 +115,7 @@ class _ReachedFirstMap(Exception):
 class _FirstMap(InitPass):
     """Stops at the first parameter, with what it is applied to if it is an affine map's."""
 
-    def affine(self, prior: Prior, name: str, s: jax.Array, width: int) -> jax.Array:
+    def affine(self, prior: MapPrior, name: str, s: jax.Array, width: int) -> jax.Array:
         squares = np.square(np.asarray(s), dtype=float).reshape(len(s), -1).mean(axis=1)
         raise _ReachedFirstMap(squares * float(prior.weight_variance(s.shape[-1])) * s.shape[-1])
 

@@ -6,10 +6,10 @@ code thereby states a NumPyro model, makes initial parameters, applies given one
 
 import math
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -23,10 +23,6 @@ from induced.core.errors import InducedError
 from induced.model.node import is_traced
 from induced.model.path import SitePath
 
-if TYPE_CHECKING:
-    from induced.model.prior import Prior
-    from induced.model.repeat import Repeat
-
 # NumPyro's handler stack is shared by all threads, so only one may trace at a time.
 TRACING = threading.RLock()
 
@@ -35,6 +31,29 @@ _current: ContextVar["Pass | None"] = ContextVar("induced_pass", default=None)
 
 def current_pass() -> "Pass":
     return _current.get() or ModelPass()
+
+
+class MapPrior(Protocol):
+    """What a pass asks of a `Prior`."""
+
+    is_gaussian: ClassVar[bool]
+
+    @property
+    def cb(self) -> Any: ...
+    def weight_variance(self, fan_in: int) -> Any: ...
+    def unit(self, width: int, fan_in: int) -> Any: ...
+    def weights(self, name: str, fan_in: int, width: int) -> jax.Array: ...
+    def bias(self, name: str, width: int) -> jax.Array: ...
+
+
+class Loop(Protocol):
+    """What a pass asks of a `Repeat`."""
+
+    @property
+    def times(self) -> int: ...
+    def iteration(self, i: Any) -> Callable[[str, jax.Array], jax.Array]: ...
+    def place(self, own: SitePath, i: int, layer: int) -> SitePath: ...
+    def may_read_name(self) -> bool: ...
 
 
 class Pass:
@@ -70,14 +89,14 @@ class Pass:
         """A parameter of the given variance: Gaussian, or the distribution `unit`, scaled."""
         raise NotImplementedError
 
-    def weights(self, prior: "Prior", site: str, fan_in: int, width: int) -> jax.Array:
+    def weights(self, prior: MapPrior, site: str, fan_in: int, width: int) -> jax.Array:
         variance, unit = prior.weight_variance(fan_in), prior.unit(width, fan_in)
         return self.parameter(site, variance, (width, fan_in), unit)
 
     def noise(self, site: str, distribution: Any, off: Any) -> jax.Array:
         return jnp.asarray(off)
 
-    def affine(self, prior: "Prior", name: str, s: jax.Array, width: int) -> jax.Array:
+    def affine(self, prior: MapPrior, name: str, s: jax.Array, width: int) -> jax.Array:
         weights = prior.weights(name, s.shape[-1], width)
         return jnp.matmul(s, weights.T, precision="highest") + prior.bias(name, width)
 
@@ -104,10 +123,13 @@ class Pass:
         self.layer += 1
         return s
 
-    def repeat(self, repeat: "Repeat", name: str, s: jax.Array) -> jax.Array:
+    def repeat(self, repeat: Loop, name: str, s: jax.Array) -> jax.Array:
         for i in range(repeat.times):
-            s = repeat.iteration(i)(repeat.path(name, i), s)
+            s = self.iterate(repeat, name, i, s)
         return s
+
+    def iterate(self, repeat: Loop, name: str, i: int, s: jax.Array) -> jax.Array:
+        return repeat.iteration(i)(str(repeat.place(SitePath.of(name), i, self.layer)), s)
 
 
 def _require_room(site: str, shape: Shape) -> None:

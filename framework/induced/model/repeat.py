@@ -100,10 +100,6 @@ class Repeat(Layer):
         )
         return body
 
-    def path(self, name: str, i: int) -> str:
-        """The name for iteration i, which is about to run."""
-        return str(self.place(SitePath.of(name), i, current_pass().layer))
-
     def place(self, own: SitePath, i: int, layer: int) -> SitePath:
         """Where iteration i lies, if it starts in that layer and the Repeat is at `own`.
 

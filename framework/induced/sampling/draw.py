@@ -11,18 +11,18 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from induced.core.arrays import Shape
-from induced.model.layers import Layer
-from induced.model.passes import Pass, serving_numpyro
+from induced.core.tracing import digest
+from induced.model.passes import Loop, MapPrior, Pass, serving_numpyro
 from induced.model.path import SitePath
-from induced.model.prior import Prior
-from induced.model.repeat import Repeat
+from induced.model.repeat import count_alike
 from induced.sampling import collapse
 from induced.sampling.cost import Tally, collapsing_is_cheaper
-from induced.sampling.random import RandomNumbers, Stream
-from induced.sampling.records import Recorder
-from induced.sampling.scan import draw_repeat
+from induced.sampling.random import Blank, RandomNumbers, Stream
+from induced.sampling.records import Record, Recorder
 
 _NEWEST = collapse.Factoring()
+_REMEMBERED = 256
+_alike: dict[Any, int] = {}
 
 
 class DrawPass(Pass):
@@ -45,17 +45,19 @@ class DrawPass(Pass):
         self.stream, self.recorder, self.tally = Stream(source), Recorder(keep, watch), Tally()
         self.taps = jnp.zeros((), np.int32)  # like self.layer - 1, but right inside a scan
         self.last_tap_size: int | None = None  # until something is drawn
-        self._last_affine: tuple[jax.Array, Prior, jax.Array] | None = None
+        self._last_affine: tuple[jax.Array, MapPrior, jax.Array] | None = None
         self._trace_state: Any = None
 
-    def run(self, layer: Layer, name: str, s: jax.Array) -> jax.Array:
+    def run(
+        self, layer: Callable[[str, jax.Array], jax.Array], name: str, s: jax.Array
+    ) -> jax.Array:
         self._trace_state = get_opaque_trace_state()
         with self.active(), serving_numpyro(self), jax.default_matmul_precision("highest"):
             result = layer(name, s)
         self.tally.ends_on_tap = self.last_tap_size == result.size
         return result
 
-    def branch(self, stream: Stream) -> "DrawPass":
+    def _branch(self, stream: Stream) -> "DrawPass":
         """A pass that goes on from here, and leaves this one as it is."""
         branch = copy.copy(self)
         branch.stream, branch.sites, branch.tally = stream, set(self.sites), Tally()
@@ -91,7 +93,7 @@ class DrawPass(Pass):
     def observe(self, site: str, distribution: Any, shape: Shape) -> Any:
         return self._sample("observed", site, distribution, shape)
 
-    def affine(self, prior: Prior, name: str, s: jax.Array, width: int) -> jax.Array:
+    def affine(self, prior: MapPrior, name: str, s: jax.Array, width: int) -> jax.Array:
         rows, fan_in = math.prod(s.shape[:-1]), s.shape[-1]
         collapses = (
             self.may_collapse
@@ -124,8 +126,78 @@ class DrawPass(Pass):
         self.recorder.add(kind, site, self.layer, value)
         return value
 
-    def repeat(self, repeat: Repeat, name: str, s: jax.Array) -> jax.Array:
-        return draw_repeat(self, repeat, SitePath.of(name), s)
+    def repeat(self, repeat: Loop, name: str, s: jax.Array) -> jax.Array:
+        """By a scan, so that a deep network compiles as fast as a shallow one."""
+        i, path = 0, SitePath.of(name)
+        while i < repeat.times:
+            count = self._scannable(repeat, path, i, s) if repeat.times - i > 1 else 1
+            if count > 1:
+                s = self._scan(repeat, path, range(i, i + count), s)
+            else:
+                s = self.iterate(repeat, name, i, s)
+            i += count
+        return s
+
+    def _scannable(self, repeat: Loop, path: SitePath, first: int, s: jax.Array) -> int:
+        """How many iterations from `first` on are alike, and keep the shape of the signal."""
+        body, left = repeat.iteration(first), repeat.times - first
+        start = repeat.place(path, first, self.layer)
+
+        def rehearse(at: SitePath, layer: int) -> tuple[Any, "DrawPass"]:
+            branch = self._branch(self.stream)
+            branch.layer, branch.may_collapse, branch.probe = layer, False, None
+            branch.recorder.watch = None
+
+            def draw(body: Any, s: jax.Array, numbers: Blank) -> jax.Array:
+                branch.stream, branch.taps = Stream(numbers), jnp.zeros((), np.int32)
+                return branch.run(body, str(at), s)
+
+            return jax.make_jaxpr(draw)(body, s, Blank(*self.stream.start)), branch
+
+        def computation(later: int) -> tuple[Any, ...]:
+            layer = self.layer + later * taps
+            at = repeat.place(path, first + later, layer)
+            trace, branch = rehearse(at, layer) if later else (first_trace, first_branch)
+            kept = [site for record in branch.recorder.records for site in record.sites]
+            names = tuple(SitePath.of(site).moved(at, start) for site in kept)
+            return digest(trace), branch.layer - layer, names
+
+        first_trace, first_branch = rehearse(start, self.layer)
+        taps, [result] = first_branch.layer - self.layer, first_trace.out_avals
+        if (result.shape, result.dtype) != (s.shape, s.dtype):
+            return 1
+        if not repeat.may_read_name():
+            return left
+        # Tracing every iteration takes time, and each use of a network would ask again.
+        key = jax.tree.structure(body), start, self.layer, left, computation(0)
+        if (count := _alike.get(key)) is None:
+            if len(_alike) >= _REMEMBERED:
+                _alike.clear()
+            count = _alike[key] = count_alike(computation, left)
+        return count
+
+    def _scan(self, repeat: Loop, path: SitePath, rounds: range, s: jax.Array) -> Any:
+        inner, name = self, str(repeat.place(path, rounds[0], self.layer))
+
+        def step(carry: Any, i: Any) -> tuple[Any, list[Record]]:
+            nonlocal inner
+            s, site, taps = carry
+            inner = self._branch(self.stream.at(site))
+            inner.taps = taps
+            s = inner.run(repeat.iteration(i), name, s)
+            return (s, inner.stream.position, inner.taps), inner.recorder.records
+
+        start = s, self.stream.position, self.taps
+        (s, site, self.taps), records = jax.lax.scan(step, start, np.array(rounds))
+        taps = inner.layer - self.layer
+        paths = [repeat.place(path, i, self.layer + k * taps) for k, i in enumerate(rounds)]
+        self.stream, self.last_tap_size = self.stream.at(site), inner.last_tap_size
+        self.recorder.records += [record.over_iterations(paths, taps) for record in records]
+        claimed = inner.sites - self.sites
+        self.sites |= {site.moved(paths[0], at) for site in claimed for at in paths}
+        self.layer += taps * len(rounds)
+        self.tally.add(inner.tally, len(rounds))
+        return s
 
     def _sample(self, kind: str, site: str, distribution: Any, shape: Shape) -> Any:
         source = self._next_source(shape + distribution.shape())

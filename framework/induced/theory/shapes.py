@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from induced.core.arrays import Shape
 from induced.core.errors import InducedError
 from induced.model.layers import Layer
-from induced.model.passes import Pass, serving_numpyro
-from induced.model.repeat import Repeat
+from induced.model.passes import Loop, Pass, serving_numpyro
 
 
 class _ShapePass(Pass):
@@ -24,10 +23,10 @@ class _ShapePass(Pass):
     def key(self) -> jax.Array:
         return jax.random.key(0)
 
-    def repeat(self, repeat: Repeat, name: str, s: jax.Array) -> jax.Array:
+    def repeat(self, repeat: Loop, name: str, s: jax.Array) -> jax.Array:
         for i in range(repeat.times):
             shape, layer = s.shape, self.layer
-            s = repeat.iteration(i)(repeat.path(name, i), s)
+            s = self.iterate(repeat, name, i, s)
             if i > 0 and s.shape == shape:  # the rest can only do the same again
                 self.layer += (self.layer - layer) * (repeat.times - 1 - i)
                 break
