@@ -3,7 +3,7 @@ from scipy import stats
 from sklearn.datasets import load_breast_cancer
 
 import induced
-from induced import InducedError, InducedWarning
+from induced import Dense, InducedError, InducedWarning, Product, Serial, Tap
 
 X, Y = load_breast_cancer(return_X_y=True)
 
@@ -24,3 +24,21 @@ def test_an_uncentred_x_is_named(options, blames_layers):
 def test_an_offset_that_drowns_x_is_named():
     with pytest.raises(InducedError, match="x is not centred"):
         induced.calibrate(induced.network("mlp", depth=1), 1e7 + stats.zscore(X), 1.0 * Y)
+
+
+def shared_prior(*, prior, cw, cb):
+    hidden, last = induced.priors(prior, cw, cb, 2)
+    gated = Product(Dense(8, hidden, "gate"), Dense(8, hidden, "up"))
+    return Serial(gated, Tap(), Dense(1, last), Tap())
+
+
+def unsplit_list(*, prior, cw, cb):
+    return Serial(Dense(8, prior(cw, cb)), Tap(), Dense(1, prior(cw, cb)), Tap())
+
+
+@pytest.mark.parametrize(
+    ("architecture", "way_out"), [(shared_prior, "its own prior"), (unsplit_list, "split the list")]
+)
+def test_maps_that_cannot_be_set_apart_are_refused(architecture, way_out):
+    with pytest.raises(InducedError, match=way_out):
+        induced.calibrate(induced.network(architecture), stats.zscore(X), 1.0 * Y)

@@ -1,6 +1,5 @@
 """The variances of a network's affine maps, read and set whatever its architecture."""
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,7 +15,6 @@ from induced.measure.sites import Site, maps_before_first_tap, parameter_sites
 from induced.model.inputs import Inputs
 from induced.model.network import Network
 from induced.model.passes import InitPass, MapPrior, serving_numpyro
-from induced.model.prior import Prior
 from induced.montecarlo.survey import survey
 
 TRIAL_ROWS = 8
@@ -67,45 +65,33 @@ def scales_of(net: Network, inputs: Inputs, seed: int) -> Scales:
             "whose fixes say how to change its scales."
         )
     maps = affine_maps(net, inputs.values)
-    # Some architectures take one entry for each layer, which its maps share.
-    by_layer = [next(own) for _, own in itertools.groupby(maps, lambda pair: pair[0].layer)]
-    count = _entries_taken(net, len(maps), len(by_layer))
-    if count not in (len(maps), len(by_layer)):
-        raise InducedError(
-            f"{net.architecture} does not take a list of cw with one entry for each affine map, so "
-            "its layers cannot be set apart. Build its priors with induced.priors."
-        )
-    layers = [weight.layer for weight, _ in by_layer]
     sites = {
-        site.name: (i if count == len(maps) else layers.index(site.layer), fan_in)
+        site.name: (i, fan_in)
         for i, (weight, bias) in enumerate(maps)
         for site, fan_in in ((weight, weight.shape[1]), (bias, 0))
         if site
     }
-    maps = maps if count == len(maps) else by_layer
+
+    def rebuild(cw: list[float], cb: list[float]) -> Network:
+        try:
+            return net.replace(cw=cw, cb=cb)
+        except WrongLength as error:
+            raise InducedError(
+                f"{net.architecture} has {len(maps)} affine maps and takes {error.needed} values "
+                "of cw, so its maps cannot be set apart. Give each its own prior, from "
+                "induced.priors."
+            ) from None
+
     return Scales(
         np.array([weight.variance * weight.shape[1] for weight, _ in maps]),
         np.array([bias.variance if bias else 0.0 for _, bias in maps]),
         np.array([bias is not None for _, bias in maps]),
-        lambda cw, cb: net.replace(cw=cw, cb=cb),
+        rebuild,
         lambda own: _first_gain(
             own.applied(np.ones_like(own.cw), np.zeros_like(own.cb)), inputs, seed
         ),
         sites,
     )
-
-
-def _entries_taken(net: Network, maps: int, layers: int) -> int:
-    """`per_layer` says how many it takes. An architecture that splits its lists itself and
-    refuses one entry a map is taken to want one a layer."""
-    try:
-        trial_net = net.replace(cw=[1.0] * maps, cb=[0.0] * maps)
-    except WrongLength as error:
-        return error.needed
-    except InducedError:
-        return layers
-    priors = jax.tree.leaves(trial_net.root, lambda node: isinstance(node, Prior))
-    return 0 if any(isinstance(p, Prior) and np.shape(p.cw) == (maps,) for p in priors) else maps
 
 
 class _ReachedFirstMap(Exception):
