@@ -6,11 +6,11 @@ The large kernel takes 7 GB of the temporary folder.
 import tempfile
 from pathlib import Path
 
-from _released import ROOT, run_python
+from _process import run_python
 from _timing import chosen
 
 SETUP = f"""
-import sys; sys.path.append({str(ROOT / "benchmarks")!r})
+import sys; sys.path.append({str(Path(__file__).resolve().parent)!r})
 import numpy as np, induced
 from _timing import peak_memory
 net = induced.network("mlp", depth=3, activation="relu", cw=2.0)
@@ -30,7 +30,7 @@ print(float(abs(xr.open_zarr("kernel.zarr", consolidated=False)["kernel"] - whol
 
 def run(code: str, rows: int):
     with tempfile.TemporaryDirectory() as folder:
-        return run_python(ROOT, Path(folder), "-c", SETUP + code, str(rows))
+        return run_python(folder, "-c", SETUP + code, str(rows))
 
 
 def memory(large: int = 30_000) -> None:

@@ -1,11 +1,13 @@
-"""The wait for a first answer in a new process, beside the released commit. Name rows to run some.
+"""The wait for a first answer in a new process. Name rows to run some.
 
-The first ratio is of whole processes. The second leaves out starting Python, importing the
-libraries and building the network.
+The time of the call leaves out starting Python, importing the libraries and building the network.
 """
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
-from _released import ROOT, in_words, released_tree, run_python
+from _process import run_python
 from _timing import chosen
 from sklearn import datasets
 
@@ -20,19 +22,15 @@ def cnn(activation):
     return induced.network("cnn", depth=4, activation=activation, readout="mean")
 def factory():
     import equinox
-    make = lambda key: equinox.nn.MLP(20, 1, 32, 20, key=key)
-    # The released diagnose takes a factory only as a network.
-    return induced.from_module(make) if sys.argv[3] == "released" else make
+    return lambda key: equinox.nn.MLP(20, 1, 32, 20, key=key)
 def diagnose(net, table="normal", **options):
-    findings = induced.diagnose(net, data[table], **options).findings
-    return np.array(sorted(f.code for f in findings))
+    return induced.diagnose(net, data[table], **options)
 def marginal(net):
     return induced.marginal(net, np.ones(4)).cdf(np.geomspace(1e-9, 3, 20))
 net = eval(sys.argv[1])
 started = time.perf_counter()
-answer = eval(sys.argv[2])
+eval(sys.argv[2])
 print(time.perf_counter() - started)
-np.save("answer.npy", answer)
 """
 ROWS = {
     "equinox": ("factory()", "diagnose(net, draws=64)"),
@@ -54,29 +52,17 @@ ON_REQUEST = {
 }
 
 
-def difference(old: np.ndarray, new: np.ndarray) -> str:
-    if old.dtype.kind == new.dtype.kind == "f" and old.size:
-        return f"differs by {np.abs(new - old).max() / np.abs(old).max():.0e}"
-    return "same findings" if np.array_equal(old, new) else f"findings {old} -> {new}"
-
-
 if __name__ == "__main__":
     names = chosen(ROWS, ON_REQUEST)
-    with released_tree() as folder:
+    with tempfile.TemporaryDirectory() as folder:
         np.savez(
-            folder / "data.npz",
+            Path(folder) / "data.npz",
             normal=np.random.default_rng(0).standard_normal((64, 20), np.float32),
             cancer=datasets.load_breast_cancer().data[:150],
             wine=datasets.load_wine().data[:150],
             digits=datasets.load_digits().images[:80, ..., None],
         )
         for name in names:
-            took, answers = [], []
-            for which, tree in (("released", folder), ("this", ROOT)):
-                took.append(
-                    run_python(tree, folder, "-c", SCRIPT, *(ROWS | ON_REQUEST)[name], which)
-                )
-                answers.append(np.load(folder / "answer.npy"))
-            call = float(took[0].printed) / float(took[1].printed)
-            words = f"{in_words(*took)}; the call alone {call:.1f}x; {difference(*answers)}"
-            print(f"{name:14s}{words}", flush=True)
+            took = run_python(folder, "-c", SCRIPT, *(ROWS | ON_REQUEST)[name])
+            call = float(took.printed)
+            print(f"{name:14s}process {took.seconds:4.1f} s, call {call:4.1f} s", flush=True)

@@ -17,9 +17,7 @@ from _timing import chosen, median_seconds, seconds
 from numpyro.infer import Predictive
 
 import induced
-from induced.sampling.collect import collect
 from induced.sampling.random import RandomNumbers
-from induced.sampling.sampler import Request, Sampler
 
 DEPTH, FEATURES, CB = 10, 64, 0.1
 # width, inputs, draws of ours, draws of the baseline
@@ -89,7 +87,6 @@ def compare(width: int, inputs: int, ours: int, theirs: int) -> None:
         {
             "baseline": lambda: np.asarray(baseline(jax.random.key(0), x)["f"]),
             "ours": lambda: induced.sample(net, x, draws=ours, progress=False),
-            "stream 1": lambda: collect(Sampler(net.root, x, 0, Request(stream=1)), ours),
             "floor": random_numbers_alone(width * min(inputs, width + 1), ours),
         },
         rounds=3,
@@ -97,7 +94,7 @@ def compare(width: int, inputs: int, ours: int, theirs: int) -> None:
     base, fast, floor = took["baseline"] / theirs, took["ours"] / ours, took["floor"] / ours
     print(
         f"{width:5d} {inputs:6d} {base * 1e6:11.0f} {fast * 1e6:10.1f} {floor * 1e6:9.1f}"
-        f" {base / fast:8.1f}x {took['stream 1'] / took['ours']:13.2f}x"
+        f" {base / fast:8.1f}x"
     )
 
 
@@ -134,6 +131,6 @@ if __name__ == "__main__":
     rows |= {"resnet": residual_network, "first": first_calls}
     names = chosen(rows)
     print(f"tanh, depth {DEPTH}, {FEATURES} features, float32, on {jax.devices()[0].device_kind}")
-    print("width inputs baseline us induced us  floor us     ratio  over stream 1")
+    print("width inputs baseline us induced us  floor us     ratio")
     for name in names:
         rows[name]()
