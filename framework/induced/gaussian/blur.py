@@ -6,10 +6,10 @@ import numpy as np
 
 from induced.core.arrays import Array
 from induced.gaussian import chebyshev
-from induced.gaussian.quadrature import Curve, density, gaussian_rule, legendre_rule, slices
+from induced.gaussian.quadrature import Curve, gaussian_rule, slices
 from induced.gaussian.remember import remembered
+from induced.gaussian.rules import AROUND_KINK, PAIR_ORDER, PANEL_IN_V, density, legendre_rule
 
-AROUND_KINK = np.array([-8, -5, -2.5, 2.5, 5, 8])  # in blurs: where panels end to follow its bend
 _HERMITE_NODES, _HERMITE_WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
 _RUNGS = 4  # lattices for each doubling of the blur
 _SHARE = 0.83  # the most of a blur's standard deviation that its lattice takes
@@ -121,10 +121,11 @@ def _blur_directly(curve: Curve, mean: Array, std: Array, reach: float) -> Array
     values = curve.fn(mean[plain, None] + std[plain, None] * _HERMITE_NODES)
     result[plain] = values @ (_HERMITE_WEIGHTS / _HERMITE_WEIGHTS.sum())
     rest, most = np.flatnonzero(~plain), counts.max(initial=0)
-    for part in slices(len(rest), 14 * (most + 8)):
+    for part in slices(len(rest), PAIR_ORDER * (most + 8)):
         at = rest[part]
         near = edges[np.minimum(first[at, None] + np.arange(most), len(edges) - 1)]
-        owner, v, weights = gaussian_rule((near - mean[at, None]) / std[at, None], reach, 3, 14)
+        cuts = (near - mean[at, None]) / std[at, None]
+        owner, v, weights = gaussian_rule(cuts, reach, PANEL_IN_V, PAIR_ORDER)
         values = curve.fn(mean[at][owner, None] + std[at][owner, None] * v)
         result[at] = np.bincount(owner, np.einsum("ij,ij->i", values, weights), len(at))
     return result

@@ -12,11 +12,10 @@ import numpy as np
 from induced.core.arrays import Array
 from induced.core.compiling import on_one_core
 from induced.gaussian import chebyshev
-from induced.gaussian.quadrature import Curve, density, panel_grid, panel_rule
+from induced.gaussian.quadrature import Curve, panel_grid, panel_rule
 from induced.gaussian.remember import remembered
+from induced.gaussian.rules import BLOCK, CELL_NODES, density
 
-BLOCK = 16  # terms that are summed in one pass over the pairs
-_NODES = 20
 _PANEL_NODES = 30  # He_n turns by at most 12 radians in a panel, which these follow to rounding
 _CELL = 0.5  # the width in log(std) of a cell of the table, before any is split
 _MOST_SPLITS = 8
@@ -102,7 +101,7 @@ def _cells(curve: Curve, k: Array, terms: int) -> Iterator[tuple[Array, Array, _
 @functools.lru_cache(maxsize=1024)
 def _cell(curve: Curve, terms: int, splits: int, number: int) -> _Cell | None:
     """None where the cell must be split."""
-    std = np.exp((number + (chebyshev.nodes(_NODES) + 1) / 2) * _CELL / 2**splits)
+    std = np.exp((number + (chebyshev.nodes(CELL_NODES) + 1) / 2) * _CELL / 2**splits)
     values = _by_quadrature(curve, std, terms)
     table = chebyshev.coefficients(values)
     square = max(values[-1].min(), 1e-30 * min(1, std[0] ** 4))

@@ -3,12 +3,10 @@
 import numpy as np
 
 from induced.core.arrays import Array
-from induced.gaussian.blur import AROUND_KINK, blur, blurred_pieces
+from induced.gaussian.blur import blur, blurred_pieces
 from induced.gaussian.hermite import mean_square
-from induced.gaussian.quadrature import Curve, density, gaussian_rule, panel_rule, slices
-
-_PANEL = 2.25  # the widest, in standard deviations of u
-_ORDER = 14
+from induced.gaussian.quadrature import Curve, gaussian_rule, panel_rule, slices
+from induced.gaussian.rules import AROUND_KINK, PAIR_ORDER, PANEL_IN_U, density
 
 
 def pair_average(f: Curve, g: Curve, std1: Array, std2: Array, angle: Array) -> Array:
@@ -29,13 +27,13 @@ def averages_one_by_one(f: Curve, g: Curve, std1: Array, along: Array, across: A
     reach = max(f.reach(std1.max()), g.reach(largest))
     edges, kinks = f.breakpoints.within(reach * max(std1.max(), largest))
     by_blur = np.argsort(across)  # so that the pairs of a slice share their lattices
-    for part in slices(len(std1), _ORDER * (2 * len(edges) + 6 * len(kinks) + 10)):
+    for part in slices(len(std1), PAIR_ORDER * (2 * len(edges) + 6 * len(kinks) + 10)):
         pairs = by_blur[part]
         # A kink of g, blurred by v, is a sharp bend in u: give it panels of its own width.
         bends = (kinks[:, None] + across[pairs, None, None] * AROUND_KINK).reshape(len(pairs), -1)
         with np.errstate(all="ignore"):
             cuts = edges / std1[pairs, None], edges / along[pairs, None], bends / along[pairs, None]
-        owner, u, weights = gaussian_rule(np.hstack(cuts), reach, _PANEL, _ORDER)
+        owner, u, weights = gaussian_rule(np.hstack(cuts), reach, PANEL_IN_U, PAIR_ORDER)
         weights = weights * f.fn(std1[pairs][owner, None] * u)
         used = weights != 0
         owner = np.broadcast_to(owner[:, None], u.shape)[used]
@@ -64,7 +62,7 @@ def averages_on_grid(curve: Curve, stds: Array, slopes: Array, blurs: Array) -> 
     )
     alongs = slopes * widest
     cuts = np.hstack([np.tile(own, (len(slopes), 1)), pieces.edges / alongs[:, None]])
-    owner, u, weights = panel_rule(cuts, reach, _PANEL, _ORDER)
+    owner, u, weights = panel_rule(cuts, reach, PANEL_IN_U, PAIR_ORDER)
     weights = weights * curve.fn(widest * u)
     result = np.empty((len(stds), len(slopes), len(blurs)))
     for i, along in enumerate(alongs):
@@ -78,6 +76,6 @@ def _graded_cuts(factor: float, reach: float) -> Array:
     """Panels that widen with |u|, and so suit every standard deviation from `factor` to 1."""
     if factor == 1:
         return np.zeros(0)
-    count = int(np.log(reach / (_PANEL * factor)) / np.log1p(5 / reach)) + 2
-    cuts = np.geomspace(_PANEL * factor, reach, count)
+    count = int(np.log(reach / (PANEL_IN_U * factor)) / np.log1p(5 / reach)) + 2
+    cuts = np.geomspace(PANEL_IN_U * factor, reach, count)
     return np.concatenate([-cuts, [0], cuts])

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from induced.core.arrays import Array
-from induced.gaussian.hermite import BLOCK, Series, mean_square, mehler_sum
+from induced.gaussian.hermite import Series, mean_square, mehler_sum
 from induced.gaussian.pairs import averages_on_grid, averages_one_by_one
 from induced.gaussian.quadrature import Curve
 from induced.gaussian.remember import remembered
+from induced.gaussian.rules import BLOCK, MOST_TERMS, TOLERANCE, series_reach
 from induced.gaussian.tabulate import tabulated
 
-_TOLERANCE = 1e-11  # relative to sqrt(<f(z1)^2> <f(z2)^2>)
-_FEW_TERMS, _MANY_TERMS = 160, 1024
-_LIKELY_FALL = 1e-4  # of what is left, between the two; a wrong guess costs only time
+_FEW_TERMS = 160
+_LIKELY_FALL = 1e-4  # of what is left, between those and the most; a wrong guess costs only time
 _WORTH_A_TABLE = 4000  # pairs
 _TILE, _LATER_TILES = 2**17, 16  # so many pairs come with others like them, which share tables
 _REMEMBERED = 2**15  # entries: the pairs of positions within each of a few images
@@ -46,7 +46,7 @@ def _product_average(curve: Curve, k1: Array, k2: Array, rho: Array) -> Array:
         parallel = np.unravel_index(np.flatnonzero(size == 1), size.shape)
         size[itself] = 0
     largest = size.max()
-    for most in (_FEW_TERMS, _MANY_TERMS):
+    for most in (_FEW_TERMS, MOST_TERMS):
         first, second = Series(curve, k1, most), Series(curve, k2, most)
         # Judged on the worst pair and the worst rows, which costs no pass over the pairs.
         counts = np.arange(BLOCK, most + 1, BLOCK)
@@ -69,9 +69,9 @@ def _product_average(curve: Curve, k1: Array, k2: Array, rho: Array) -> Array:
 
 
 def _reach(terms: Any, left1: Array, left2: Array) -> Array:
-    """The largest |rho| that is served: the error is below |rho|^terms sqrt(left1 left2)."""
+    """The largest |rho| that is served."""
     factor1, factor2 = (
-        (_TOLERANCE / np.clip(left, 1e-16, 1)) ** (0.5 / terms) for left in (left1, left2)
+        series_reach(TOLERANCE, terms, np.clip(left, 1e-16, 1)) for left in (left1, left2)
     )
     return np.asarray(factor1 * factor2)
 
@@ -81,7 +81,7 @@ def _are_hopeless(size: Array, first: Series, second: Series) -> bool:
     if size.size < _WORTH_A_TABLE:
         return False
     left1, left2 = (_LIKELY_FALL * series.left() for series in (first, second))
-    return bool(np.count_nonzero(size > _reach(_MANY_TERMS, left1, left2)) > size.size / 2)
+    return bool(np.count_nonzero(size > _reach(MOST_TERMS, left1, left2)) > size.size / 2)
 
 
 def _by_panels(curve: Curve, k1: Array, k2: Array, rho: Array, chosen: Array) -> Array:

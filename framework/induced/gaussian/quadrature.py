@@ -1,6 +1,5 @@
 """Averages in one dimension, by Gauss-Legendre panels that end on the breakpoints."""
 
-import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +10,10 @@ from induced.core.arrays import Array
 from induced.core.errors import NoTheory
 from induced.gaussian.breakpoints import Breakpoints
 from induced.gaussian.evaluate import Function
+from induced.gaussian.rules import density, legendre_rule
 
 _REACHES = (9.0, 13.0, 20.0, 37.0)  # in standard deviations; past 37 the density underflows
 _NODES_AT_ONCE = 2**18
-
-_legendre = functools.cache(np.polynomial.legendre.leggauss)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,17 +45,6 @@ class Curve:
             if at_ends <= max(log_mass.max() - 30, -200):
                 return reach
         raise NoTheory(f"{self.name} grows too fast to average at variance {std * std:.3g}.")
-
-
-def density(u: Array) -> Array:
-    return np.asarray(np.exp(-0.5 * u * u) * (2 * np.pi) ** -0.5)
-
-
-def legendre_rule(low: Array, high: Array, order: int) -> tuple[Array, Array]:
-    """Nodes and weights of shape (panel, order)."""
-    nodes, weights = _legendre(order)
-    half = (high - low)[:, None] / 2
-    return low[:, None] + half * (nodes + 1), half * weights
 
 
 def gaussian_rule(cuts: Array, reach: float, step: float, order: int) -> tuple[Array, Array, Array]:

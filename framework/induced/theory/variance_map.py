@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from induced.core.arrays import Array
-from induced.gaussian.quadrature import average, density
+from induced.gaussian.quadrature import average
+from induced.gaussian.rules import density
 from induced.model.curves import Curves
 
 

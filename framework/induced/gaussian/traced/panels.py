@@ -3,19 +3,22 @@
 The panels move with the edges under forward-mode autodiff, so derivatives hold across jumps too.
 """
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from induced.gaussian.blur import AROUND_KINK
+from induced.gaussian.rules import (
+    AROUND_KINK,
+    PAIR_ORDER,
+    PANEL_IN_U,
+    PANEL_IN_V,
+    density,
+    legendre_rule,
+)
 from induced.gaussian.traced.edges import Function, jumps, rounding, with_slope
-
-_PAIR_ORDER = 14
 
 
 class Curves(NamedTuple):
@@ -25,17 +28,6 @@ class Curves(NamedTuple):
     edges: Array
     is_kink: Array
     reach: Array  # how many standard deviations hold all of each average
-
-
-def density(u: Array) -> Array:
-    return jnp.exp(-0.5 * u * u) / math.sqrt(2 * math.pi)
-
-
-def legendre_rule(low: Array, high: Array, order: int) -> tuple[Array, Array]:
-    """Nodes and weights, along a new first axis."""
-    rule = np.reshape(np.polynomial.legendre.leggauss(order), (2, order) + (1,) * low.ndim)
-    (nodes, weights), half = jnp.asarray(rule), (high - low) / 2
-    return low + half * (nodes + 1), half * weights
 
 
 def next_cut(edges: Array, offset: Array | float, scale: Array | float, u: Array) -> Array:
@@ -67,7 +59,7 @@ def pair_average(curves: Curves, std1: Array, std2: Array, rho: Array) -> Array:
             lambda v: curves.fn(mean + across * v),
             lambda v: [next_cut(curves.edges, mean, across, v)],
             jnp.full(mean.shape, curves.reach),
-            3.0,
+            PANEL_IN_V,
         )
 
     def integrand(u: Array) -> Array:
@@ -89,7 +81,7 @@ def pair_average(curves: Curves, std1: Array, std2: Array, rho: Array) -> Array:
     slopes = with_slope(curves.fn)(u * jnp.stack([along, std1])[:, None])[1]
     spikes = jnp.nansum(sizes * slopes * density(u) * jnp.stack([std2, std1])[:, None], (1, 2))
     turning = jnp.where(is_parallel, (rho - fixed) * lax.stop_gradient(spikes), 0)
-    return turning + _average(integrand, cuts, jnp.full(rho.shape, curves.reach), 2.25)
+    return turning + _average(integrand, cuts, jnp.full(rho.shape, curves.reach), PANEL_IN_U)
 
 
 def _average(
@@ -100,7 +92,7 @@ def _average(
     def add_panel(state: tuple[Array, Array]) -> tuple[Array, Array]:
         low, total = state
         high = first_of(*cuts(low), low + step, reach)
-        u, weights = legendre_rule(low, high, _PAIR_ORDER)
+        u, weights = legendre_rule(low, high, PAIR_ORDER, nodes_first=True)
         return high, total + (integrand(u) * (weights * density(u))).sum(axis=1)
 
     empty = jnp.zeros((len(jax.eval_shape(integrand, reach[None])), *reach.shape))

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from induced.gaussian.hermite import BLOCK
+from induced.gaussian.rules import BLOCK, MOST_TERMS, TOLERANCE, series_reach
 from induced.gaussian.traced.edges import (
     Function,
     find_edges,
@@ -21,7 +21,7 @@ from induced.gaussian.traced.edges import (
 )
 from induced.gaussian.traced.panels import Curves, pair_average
 from induced.gaussian.traced.partials import Pairs, at_fixed_covariance, limit_of_rho, off_zero
-from induced.gaussian.traced.series import MOST_TERMS, Series, series_at, with_derivatives
+from induced.gaussian.traced.series import Series, series_at, with_derivatives
 
 _FEW_TERMS = 96
 _PAIRS_AT_ONCE = 32
@@ -166,8 +166,8 @@ def _size_for_series(pair: Pairs) -> Array:
 
 
 def _tolerance() -> float:
-    """Of a value, relative to sqrt(<f(z1)^2> <f(z2)^2>). Derivatives lose up to three digits."""
-    return max(1e-11, 30 * rounding())
+    """Of a value, in the current precision. Derivatives lose up to three digits."""
+    return max(TOLERANCE, 30 * rounding())
 
 
 def _enough_terms(
@@ -206,9 +206,9 @@ def _enough_terms(
 
 
 def _is_beyond(left: Array, count: Array, block: Block, size: Array) -> Array:
-    """Where the series may miss: its error is below |rho|^count sqrt(left1 left2)."""
-    factor = (_tolerance() / left[count // BLOCK - 1]) ** (0.5 / count)
-    return size > factor[block.first] * factor[block.second]
+    """Where the series may miss."""
+    factor = series_reach(_tolerance(), count, left[count // BLOCK - 1])
+    return jnp.asarray(size > factor[block.first] * factor[block.second])
 
 
 def _terms_needed(left: Array, count: Array, size: Array) -> Array:

@@ -9,12 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from induced.gaussian import chebyshev
-from induced.gaussian.hermite import BLOCK
+from induced.gaussian.rules import BLOCK, CELL_NODES, MOST_TERMS, density, legendre_rule
 from induced.gaussian.traced.edges import rounding, with_slope
-from induced.gaussian.traced.panels import Curves, density, first_of, legendre_rule, next_cut
+from induced.gaussian.traced.panels import Curves, first_of, next_cut
 
-MOST_TERMS = 1024
-_NODES = 20
 _WIDEST_CELL = 0.7
 _NARROWEST_CELL = 1e-3  # one that still fails does so by the function's own rounding
 _ORDER, _PANELS_AT_ONCE = 16, 12
@@ -49,8 +47,8 @@ def series_at(
     """The first `count` terms. Cells go upwards through std, and one that fails is halved."""
     place = jnp.log(std)
     fixed = lax.stop_gradient(place)
-    nodes = jnp.asarray((chebyshev.nodes(_NODES) + 1) / 2)
-    to_table = jnp.asarray(chebyshev.coefficients(np.eye(_NODES)))
+    nodes = jnp.asarray((chebyshev.nodes(CELL_NODES) + 1) / 2)
+    to_table = jnp.asarray(chebyshev.coefficients(np.eye(CELL_NODES)))
 
     def by_quadrature(std: Array) -> Any:
         return with_derivatives(lambda at: _by_quadrature(curves_at(at), std, count), parameters, 1)
@@ -109,7 +107,7 @@ def _by_quadrature(curves: Curves, std: Array, count: Array) -> tuple[Array, Arr
     def add_panels(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         low, terms, squares = state
         low, panels = lax.scan(next_panel, low, length=_PANELS_AT_ONCE)
-        z, weights = (part.ravel() for part in legendre_rule(*panels, _ORDER))
+        z, weights = (part.ravel() for part in legendre_rule(*panels, _ORDER, nodes_first=True))
         values, slopes = with_slope(curves.fn)(z)
         u = z[:, None] / std
         weights = weights[:, None] / std * density(u)
@@ -140,7 +138,7 @@ def _chebyshev_basis(points: Array) -> Array:
     def step(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
         return (pair[1], 2 * points * pair[1] - pair[0]), pair[0]
 
-    return lax.scan(step, (jnp.ones_like(points), points), length=_NODES)[1]
+    return lax.scan(step, (jnp.ones_like(points), points), length=CELL_NODES)[1]
 
 
 def _product(a: Array, b: Array) -> Array:
