@@ -16,7 +16,7 @@ import outputs
 import refresh
 from helpers import ROOT
 from induced.core import limits
-from induced.report.meanings import MEANINGS
+from induced_plugins import induced_checks
 
 matplotlib.use("agg")
 PAGES = outputs.PAGES
@@ -114,9 +114,11 @@ def test_the_reference_says_something_and_its_examples_run(name):
         exec(code, {"induced": induced, "np": np})
 
 
-def test_every_finding_has_an_entry_and_a_short_form():
+def test_every_finding_has_an_entry():
     headings = re.findall(r"^## (.*)", (ROOT / "docs/findings.md").read_text("utf-8"), re.M)
-    assert {code for heading in headings for code in heading.split(" and ")} == set(MEANINGS)
+    assert {code for heading in headings for code in heading.split(" and ")} == set(
+        induced_checks()
+    )
 
 
 def test_links_lead_somewhere():

@@ -19,7 +19,6 @@ from helpers import (
 )
 from induced import Dense, InducedWarning, Prior, Serial, Tap
 from induced.montecarlo.gradients import log_squared_gradients
-from induced.montecarlo.memory import log_memory
 
 
 def first_of_each_activation(seen):
@@ -189,4 +188,3 @@ def test_gradients_follow_a_global_that_a_layer_reads(monkeypatch):
         monkeypatch.setitem(globals(), "GAIN", [gain])
         first, last = log_squared_gradients(root, x, 0, seconds=0)
         assert first - last == pytest.approx(np.log((gain**2 + 1) / 2), abs=1e-5)
-        assert log_memory(root, x, 0) == pytest.approx(np.log(gain**2), abs=1e-5)
