@@ -9,6 +9,7 @@ import pytest
 from numpyro import handlers
 
 import induced
+from induced.measure.profile import PARAMETER_COLUMNS, SIGNAL_COLUMNS, Profile, table
 
 ROOT = Path(__file__).parents[1]
 WINE = ROOT / "framework/induced/data/wine.csv"
@@ -87,3 +88,30 @@ def assert_same_law(f, g):
 def assert_mean(values, expected):
     error = values.std(axis=0) / np.sqrt(len(values))
     assert np.all(np.abs(values.mean(axis=0) - expected) <= 4.5 * error + 1e-12)
+
+
+def chain(depth=4, parameters=None, **changes):
+    """The profile of a healthy chain of maps a, b, c, ..., but for these columns and members."""
+    names = [chr(ord("a") + i) for i in range(depth)]
+    members = {name: changes.pop(name) for name in [*changes] if name in Profile.__annotations__}
+    columns = dict.fromkeys(("variance", "distance", "angle"), np.ones(depth)) | changes
+    rows = [
+        {"path": name, "layer": i + 1, "weights": (f"{name}.weight",), "neurons": 64}
+        | {"fed_by": (i - 1,) * bool(i), "is_readout": i == depth - 1}
+        | {
+            key if key in SIGNAL_COLUMNS else f"log_{key}": (
+                values[i] if key in SIGNAL_COLUMNS else np.log(values[i])
+            )
+            for key, values in columns.items()
+        }
+        for i, name in enumerate(names)
+    ]
+    weight = {"shape": (64, 64), "std": 0.1, "gradient": 1.0, "role": "weight", "learning": "now"}
+    weights = [weight | {"layer": i + 1} | (parameters or {}) for i in range(depth)]
+    return Profile(
+        table(rows, SIGNAL_COLUMNS),
+        (tuple(range(depth)),),
+        table(weights, PARAMETER_COLUMNS, [f"{name}.weight" for name in names]),
+        has_values=True,
+        **members,
+    )

@@ -11,12 +11,12 @@ import matplotlib
 import numpy as np
 import pytest
 
+import findings
 import induced
 import outputs
 import refresh
 from helpers import ROOT
 from induced.core import limits
-from induced_plugins import induced_checks
 
 matplotlib.use("agg")
 PAGES = outputs.PAGES
@@ -114,11 +114,8 @@ def test_the_reference_says_something_and_its_examples_run(name):
         exec(code, {"induced": induced, "np": np})
 
 
-def test_every_finding_has_an_entry():
-    headings = re.findall(r"^## (.*)", (ROOT / "docs/findings.md").read_text("utf-8"), re.M)
-    assert {code for heading in headings for code in heading.split(" and ")} == set(
-        induced_checks()
-    )
+def test_the_page_of_findings_has_the_rules_own_text():
+    assert (ROOT / "docs/findings.md").read_text("utf-8") == findings.page(), "run `make pictures`"
 
 
 def test_links_lead_somewhere():

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import matplotlib
 
+import findings
 from outputs import BLOCK, PAGES, ROOT, run
 
 PICTURES = ROOT / "docs/pictures"
@@ -59,6 +60,7 @@ def main() -> None:
     ]
     pages = [Path(name).resolve() for name in sys.argv[1:]] or everything
     if len(pages) > 1:  # each in a process of its own, since a page may register a plugin
+        (ROOT / "docs/findings.md").write_text(findings.page(), "utf-8")
         for page in pages:
             subprocess.run([sys.executable, __file__, page], check=True)
         return

@@ -1,8 +1,6 @@
 """Faults are found and placed, and healthy models are left in peace."""
 
 import json
-import pickle
-import types
 
 import jax.numpy as jnp
 import numpy as np
@@ -238,27 +236,3 @@ def test_an_rnn_that_forgets():
     assert finding.code == "slow" and "forgets" in finding.message
     assert finding.value < 0.5**38  # tanh's slope is at most 1
     assert not induced.diagnose(induced.tune(net, steps, prior="auto"), steps, draws=64).findings
-
-
-def test_a_check_is_a_plugin_and_a_broken_one_withholds_ok():
-    def large_bias(profile):
-        table = profile.parameters
-        for path, row in table[(table["role"] == "bias") & (table["mean"] > 0.5)].iterrows():
-            yield induced.Finding("large_bias", "It is large.", row["layer"], row["mean"], "", path)
-
-    def plugin(**checks):
-        return types.SimpleNamespace(induced_checks=induced.hookimpl(lambda: checks))
-
-    model = he(mlp(3))
-    nn.init.ones_(model[2].bias)
-    induced.testing.assert_healthy(model, X)
-    induced.register(plugin(large_bias=large_bias), "mine")
-    assert [r.status for r in induced.testing.check("large_bias")] == ["passed"]
-    with pytest.raises(AssertionError, match="large_bias, at 2.bias"):
-        induced.testing.assert_healthy(model, X)
-    induced.register(plugin(broken=lambda profile: 1 / 0), "broken")
-    assert codes(induced.diagnose(he(mlp(3)), X)) == {"unseen"}
-    with pytest.raises(AssertionError, match="changes the profile"):
-        induced.testing.check(
-            plugin(vandal=lambda profile: profile.layers.insert(0, len(profile.layers.columns), 0))
-        )

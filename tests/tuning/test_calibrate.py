@@ -32,12 +32,23 @@ def shared_prior(*, prior, cw, cb):
     return Serial(gated, Tap(), Dense(1, last), Tap())
 
 
+def one_prior(*, prior, cw, cb):
+    (each,) = induced.priors(prior, cw, cb, 1)
+    return Serial(Dense(8, each), Tap(), Dense(1, each), Tap())
+
+
+def test_the_maps_of_one_layer_may_share_a_prior():
+    x = 30 * stats.zscore(X)
+    net = induced.calibrate(induced.network(shared_prior), x, 1.0 * Y)
+    assert len(net.options["cw"]) == 2 and net.options["cw"][0] < 0.01
+
+
 def unsplit_list(*, prior, cw, cb):
     return Serial(Dense(8, prior(cw, cb)), Tap(), Dense(1, prior(cw, cb)), Tap())
 
 
 @pytest.mark.parametrize(
-    ("architecture", "way_out"), [(shared_prior, "its own prior"), (unsplit_list, "split the list")]
+    ("architecture", "way_out"), [(one_prior, "its own prior"), (unsplit_list, "split the list")]
 )
 def test_maps_that_cannot_be_set_apart_are_refused(architecture, way_out):
     with pytest.raises(InducedError, match=way_out):

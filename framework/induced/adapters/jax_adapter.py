@@ -122,6 +122,12 @@ class JaxAdapter(Adapter):
         learning = [path for path, parameter in self.parameters().items() if parameter.trainable]
         return JaxGradients(forward, self.arrays(), _as_jax(batch), learning)
 
+    def _program(self, batch: Batch) -> "_Program":
+        form = repr(batch.map(lambda array: (array.shape, array.dtype)))
+        if form not in self._programs:
+            self._programs[form] = _Program(self.in_training(), batch)
+        return self._programs[form]
+
     def record(
         self,
         batch: Batch,
@@ -130,10 +136,7 @@ class JaxAdapter(Adapter):
         keep: Collection[str],
         seed: int,
     ) -> Recording:
-        form = repr(batch.map(lambda array: (array.shape, array.dtype)))
-        if form not in self._programs:
-            self._programs[form] = _Program(self.in_training(), batch)
-        program = self._programs[form]
+        program = self._program(batch)
         recording = self.new_recording(batch, program.graph)
         signs = [recording.signs(node.shape, seed + i) for i, node in enumerate(program.ends)]
         (f, loss), seen, (by_weight, by_node) = program.run(

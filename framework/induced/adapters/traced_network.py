@@ -17,7 +17,7 @@ from induced.adapters.jax_adapter import JaxAdapter, Tapper
 from induced.adapters.start import Start
 from induced.adapters.walk import SITE_TAG
 from induced.graph.batch import Batch, to_numpy
-from induced.graph.routes import Topology, parameters_among
+from induced.graph.routes import parameters_among
 from induced.model.network import Network
 from induced.model.passes import TRACING
 
@@ -34,16 +34,22 @@ class TracedNetwork(JaxAdapter):
 
     compiles, is_random, site_suffix = False, True, ""
 
-    def __init__(self, net: Network, batch: Batch, advice: Advice) -> None:
+    def __init__(self, net: Network, batch: Batch, advice: Advice, seed: int) -> None:
+        """`seed` is that of the first start, which also shows what the parameters are."""
         super().__init__(net)
-        self.x, self.advice = batch.first, advice
-        self._arrays = self._latents(0)
-        graph = self.graph(batch)
-        in_f = parameters_among(Topology(graph).leading_to_f) & graph.uses.keys()
-        self._arrays = {name: value for name, value in self._arrays.items() if name in in_f}
+        self.x, self.advice, self._seed = batch.first, advice, seed
+        self._arrays = self._latents(seed)
+        topology = self._program(batch).topology
+        uses, in_f = topology.graph.uses, parameters_among(topology.leading_to_f)
+        # A bias that is multiplied by 0 has a prior with no variance.
+        kept = {p for p in in_f & uses.keys() if uses[p].role == "weight"}
+        kept |= topology.connected(topology.graph.outputs[:1]) & uses.keys()
+        if kept != self._arrays.keys():
+            self._arrays = {name: value for name, value in self._arrays.items() if name in kept}
+            self._programs.clear()
 
     def start(self, batch: Batch, seed: int) -> Start:
-        drawn = self._latents(seed)
+        drawn = self._arrays if seed == self._seed else self._latents(seed)
         return Start(self, {name: to_numpy(drawn[name]) for name in self._arrays})
 
     def _latents(self, seed: int) -> dict[str, Any]:

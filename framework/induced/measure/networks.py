@@ -16,6 +16,7 @@ from induced.adapters.traced_network import TracedNetwork
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.graph.batch import Batch
+from induced.graph.calling import draw_seed
 from induced.graph.paths import checked_only, is_inside
 from induced.measure.examination import Examination
 from induced.measure.loss import as_targets, first_loss, typical_loss
@@ -81,7 +82,7 @@ def network_profile(net: Network, advice: Advice, asked: Examination) -> Profile
 def _by_operations(net: Network, advice: Advice, asked: Examination) -> Profile | None:
     """None if the model cannot be traced, as when it reads x with NumPy."""
     try:
-        traced = TracedNetwork(net, Batch.of(asked.x), advice)
+        traced = TracedNetwork(net, Batch.of(asked.x), advice, draw_seed(asked.seed, 0))
     except (InducedError, TypeError, IndexError):
         return None
     return profile_of_starts(traced, asked, ()) if traced.arrays() else None

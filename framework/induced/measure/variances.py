@@ -76,6 +76,10 @@ def scales_of(net: Network, inputs: Inputs, seed: int) -> Scales:
         try:
             return net.replace(cw=cw, cb=cb)
         except WrongLength as error:
+            # The maps of a layer may share one prior, which then takes the first one's entry.
+            firsts = np.unique([weight.layer for weight, _ in maps], return_index=True)[1]
+            if error.needed == len(firsts):
+                return net.replace(cw=[cw[i] for i in firsts], cb=[cb[i] for i in firsts])
             raise InducedError(
                 f"{net.architecture} has {len(maps)} affine maps and takes {error.needed} values "
                 "of cw, so its maps cannot be set apart. Give each its own prior, from "

@@ -37,6 +37,7 @@ def mend(model: Any, asked: Examination, prior: Any = None) -> Mending:
     if isinstance(source, NetworkPrior):
         before = _proposed(source, asked, prior)
         after = improved(before)
+        left = after.mendable  # its widths and its kind of prior are the user's choice
     else:
         if prior not in (None, "auto"):
             raise InducedError(
@@ -45,7 +46,8 @@ def mend(model: Any, asked: Examination, prior: Any = None) -> Mending:
         keeps_prior = isinstance(source, ModulePrior) and not isinstance(source.origin, Factory)
         before = Trial(source, asked, may_restart=prior == "auto" or not keeps_prior)
         after = _searched(before) if before.findings else before
-    for finding in after.findings:
+        left = after.findings
+    for finding in left:
         what = finding.code + finding.place
         warn(f"tune could not mend {what}. {finding.message}{_way_out(finding, after)}")
     return Mending(before, after)

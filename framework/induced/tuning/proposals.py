@@ -69,7 +69,7 @@ def proposals(net: Network, asked: Examination, prior: Any) -> Iterator[Network]
         yield search.network(start or _level_variance(resolve(activation)))
         return
     if is_gated:
-        yield from _good_first(search.gated(resolve(activation), inputs), _STEADY)
+        yield from _good_first(search.gated(net, resolve(activation), inputs), _STEADY)
     yield from _good_first(search.balanced(start), _LEVEL)
 
 
@@ -165,11 +165,11 @@ class _Search:
             gains = [variance[last] - variance[0], gradient[0] - gradient[last]]
         return np.nan_to_num(gains, nan=700).clip(-700, 700)
 
-    def gated(self, curves: Curves, inputs: Inputs) -> Iterator[tuple[float, Network]]:
+    def gated(
+        self, net: Network, curves: Curves, inputs: Inputs
+    ) -> Iterator[tuple[float, Network]]:
         """The score is how much the signal depends on the draw."""
-        net = self.scales.applied(self.scales.cw, self.scales.cb)
         layers = np.array([weight.layer for weight, _ in affine_maps(net, inputs.values)])
-        layers = layers if len(layers) == len(self.scales.cw) else np.unique(layers)
         for cw, cb in gated_scales(curves, self.scales, layers, inputs.values):
             net = self.scales.applied(cw, cb)
             yield (

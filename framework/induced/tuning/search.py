@@ -13,8 +13,7 @@ def first_sound(trials: Iterable[Trial]) -> Trial:
     """The first with no fault that a start could mend, or else the least bad."""
     seen = []
     for trial in trials:
-        rules = trial.judgement.rules
-        if not any(f.severity == "fault" and rules[f.code].remedies for f in trial.findings):
+        if not trial.mendable:
             return trial
         seen.append(trial)
     return min(seen, key=lambda trial: trial.badness)

@@ -85,6 +85,11 @@ class Trial:
             ranks[rank if rules[f.code].remedies else -1].append(f)
         return ranks
 
+    @property
+    def mendable(self) -> list[Finding]:
+        """The faults that have remedies."""
+        return [f for rank in self.ranks[:-1] for f in rank if f.severity == "fault"]
+
     @functools.cached_property
     def badness(self) -> list[tuple[int, float]]:
         """Smaller is better: more that can be checked, fewer findings of each rank, and then a

@@ -12,6 +12,7 @@ from induced_plugins.rules.shared.redrawing import switched_on
 from induced_plugins.rules.shared.rescaling import (
     outliers_rescaled,
 )
+from induced_plugins.rules.shared.route import routes
 from induced_plugins.rules.shared.wording import (
     and_others,
     at_signal,
@@ -40,7 +41,7 @@ _PASSES = 8
 
 def find(profile: Profile) -> Iterator[Finding]:
     columns, fix = profile.columns, profile.advice.tune()
-    # After a blow-up every signal is too large, and that is found already.
+    # What follows from a blow-up, or from an x that is off scale, is found already.
     last = min((found.layer for found in exploding.find(profile)), default=math.inf)
     judged = columns["is_judged"] & (columns["layer"] <= last)
     if len(found := np.flatnonzero(judged & (columns["one_hot"] > ONE_HOT))):
@@ -54,6 +55,7 @@ def find(profile: Profile) -> Iterator[Finding]:
         yield Finding("saturated", message, int(columns["layer"][found[0]]), share, fix, where)
     is_off = (columns["flat"] > FLAT) & (columns["neurons"] >= _LEAST_NEURONS)
     is_flat = is_off | (columns["flat_at_both_ends"] > FLAT_AT_BOTH_ENDS)
+    is_flat[[route.positions[0] for route in routes(profile) if route.starts_off_scale]] = False
     if len(found := np.flatnonzero(judged & is_flat)):
         share = columns["flat"][found[0]]
         message = (
