@@ -9,7 +9,7 @@ import pytest
 import induced
 import induced_plugins
 from induced import Activation, Dense, Repeat, Serial, Tap
-from induced.model.passes import ModelPass, current_pass
+from induced.networks.passes import ModelPass, current_pass
 from induced.registry.catalogue import read_offers
 
 SHIPPED = [

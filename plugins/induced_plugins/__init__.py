@@ -5,16 +5,16 @@ from typing import Any
 
 import induced
 from induced_plugins.activations import ACTIVATIONS
-from induced_plugins.cnn import cnn
+from induced_plugins.architectures.cnn import cnn
+from induced_plugins.architectures.gcn import gcn
+from induced_plugins.architectures.glu import glu
+from induced_plugins.architectures.mlp import mlp
+from induced_plugins.architectures.resnet import resnet
+from induced_plugins.architectures.rnn import rnn
+from induced_plugins.architectures.transformer import transformer
 from induced_plugins.frameworks import FRAMEWORKS
-from induced_plugins.gcn import gcn
-from induced_plugins.glu import glu
-from induced_plugins.mlp import mlp
 from induced_plugins.priors import PRIORS
-from induced_plugins.resnet import resnet
-from induced_plugins.rnn import rnn
 from induced_plugins.rules import RULES
-from induced_plugins.transformer import transformer
 
 
 @induced.hookimpl

@@ -8,9 +8,9 @@ import pytest
 
 import induced
 from helpers import WINE, codes
-from induced.model.inputs import as_inputs
-from induced.montecarlo.gradients import log_squared_gradients
-from induced.montecarlo.survey import choose_rows
+from induced.estimates.gradients import log_squared_gradients
+from induced.estimates.survey import choose_rows
+from induced.networks.inputs import as_inputs
 
 RAW = induced.read_table(WINE)
 X = (RAW - RAW.mean()) / RAW.std()

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import induced
-from induced.montecarlo.estimates import Summands, estimate
+from induced.estimates.intervals import Summands, estimate
 
 
 def relu_log_variances(rng, depth, shape, width=16):

@@ -9,8 +9,8 @@ import pytest
 import induced
 from helpers import WINE
 from induced import InducedError, InducedWarning
-from induced.files.records import Reading
-from induced.files.tables import read_data, standardize
+from induced.tables.reader import read_data, standardize
+from induced.tables.records import Reading
 
 pytestmark = pytest.mark.quick
 VALUES = [[1.5, -2], [30, 0.25]]

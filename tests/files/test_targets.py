@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from induced import InducedError
-from induced.files.records import Reading
-from induced.files.tables import read_data
+from induced.tables.reader import read_data
+from induced.tables.records import Reading
 
 pytestmark = pytest.mark.quick
 

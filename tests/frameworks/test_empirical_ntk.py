@@ -8,7 +8,7 @@ import pytest
 from flax import linen, nnx
 
 import induced
-from induced.montecarlo import empirical
+from induced.kernels import empirical
 
 X = np.random.default_rng(0).normal(size=(7, 6)).astype(np.float32)
 

@@ -9,7 +9,7 @@ from scipy import integrate, special
 import induced
 from induced.gaussian.pairs import averages_on_grid, pair_average
 from induced.gaussian.product import product_average
-from induced.model.curves import curves_of, pair_product
+from induced.networks.curves import curves_of, pair_product
 from induced_plugins.activations import ACTIVATIONS
 
 RHO = np.array([-1, -1 + 1e-6, -0.6, 0, 0.3, 0.99, 1 - 1e-8, 1])

@@ -6,9 +6,9 @@ import xarray as xr
 
 import induced
 from induced import InducedError, InducedWarning
-from induced.model.inputs import as_inputs, paired
-from induced.model.precision import merged_rows
-from induced.montecarlo.predictive import make_problem
+from induced.estimates.predictive import make_problem
+from induced.networks.inputs import as_inputs, paired
+from induced.networks.precision import merged_rows
 
 NET = induced.network("mlp", depth=1)
 TABLE = pd.DataFrame({"a": [1.0, 2, 3], "y": [10.0, 20, 30]}, list("pqr"))

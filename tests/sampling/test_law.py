@@ -18,7 +18,7 @@ from helpers import (
     worst_z_score,
 )
 from induced import Dense, InducedWarning, Prior, Serial, Tap
-from induced.montecarlo.gradients import log_squared_gradients
+from induced.estimates.gradients import log_squared_gradients
 
 
 def first_of_each_activation(seen):

@@ -17,7 +17,7 @@ import zarr
 import induced
 from helpers import ROOT
 from induced import InducedError
-from induced.files.zarr_run import only_writer
+from induced.runs.zarr_run import only_writer
 from induced.sampling.sampler import Request, Sampler
 
 OPTIONS = {"depth": 3, "width": 64, "cb": 0.1}

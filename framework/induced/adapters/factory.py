@@ -18,7 +18,7 @@ from induced.adapters.start import Start
 from induced.core.errors import InducedError
 from induced.graph.batch import Batch
 from induced.graph.calling import in_one_line, seeded_globals
-from induced.model.network import as_key
+from induced.networks.network import as_key
 
 _KEY_NAMES = ("key", "rng", "rng_key", "seed")
 

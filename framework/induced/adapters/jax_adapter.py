@@ -25,7 +25,7 @@ from induced.graph.batch import (
 from induced.graph.graph import Graph, Node
 from induced.graph.recording import Recording
 from induced.graph.routes import Topology
-from induced.model.node import is_traced
+from induced.networks.node import is_traced
 
 Tapper = Callable[[str, Any], Any]  # (a submodule's path, its output) -> the output to go on with
 

@@ -15,10 +15,10 @@ from induced.adapters.origin import Origin
 from induced.core.checks import real_number
 from induced.core.errors import InducedError, unknown
 from induced.graph.batch import Batch, is_arguments, to_numpy
-from induced.model.inputs import Inputs, as_inputs
-from induced.model.network import Network, as_key, require_network
-from induced.model.node import Keywords
-from induced.model.passes import InitPass
+from induced.networks.inputs import Inputs, as_inputs
+from induced.networks.network import Network, as_key, require_network
+from induced.networks.node import Keywords
+from induced.networks.passes import InitPass
 
 
 def from_module(

@@ -19,9 +19,9 @@ from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.graph.batch import Batch, main_output
 from induced.graph.calling import ModelRaised, seeded_globals
-from induced.model.host import HostDraw, HostLayer
-from induced.model.layers import Layer
-from induced.model.passes import ModelPass, Pass, current_pass
+from induced.networks.host import HostDraw, HostLayer
+from induced.networks.layers import Layer
+from induced.networks.passes import ModelPass, Pass, current_pass
 
 
 @dataclass(frozen=True, eq=False, repr=False)

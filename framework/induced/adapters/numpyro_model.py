@@ -17,11 +17,11 @@ from induced.adapters.likelihood import centre
 from induced.adapters.site_roles import NEEDS_VALUES, Roles, roles_of
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
-from induced.model.layers import Layer
-from induced.model.network import Network
-from induced.model.node import evolve
-from induced.model.passes import TRACING, ApplyPass, ModelPass, Pass, current_pass, wrappers_of
-from induced.model.path import OUTPUT
+from induced.networks.layers import Layer
+from induced.networks.network import Network
+from induced.networks.node import evolve
+from induced.networks.passes import TRACING, ApplyPass, ModelPass, Pass, current_pass, wrappers_of
+from induced.networks.path import OUTPUT
 
 
 def from_model(model: Callable[..., Any]) -> Network:

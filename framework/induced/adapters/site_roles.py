@@ -12,8 +12,8 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from induced.model.node import is_traced
-from induced.model.passes import cannot_be_drawn, wrappers_of
+from induced.networks.node import is_traced
+from induced.networks.passes import cannot_be_drawn, wrappers_of
 
 NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 

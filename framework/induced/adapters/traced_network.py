@@ -18,8 +18,8 @@ from induced.adapters.start import Start
 from induced.adapters.walk import SITE_TAG
 from induced.graph.batch import Batch, to_numpy
 from induced.graph.routes import parameters_among
-from induced.model.network import Network
-from induced.model.passes import TRACING
+from induced.networks.network import Network
+from induced.networks.passes import TRACING
 
 
 class _Naming(Messenger):  # type: ignore[misc]

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from induced.cli.options import NETWORK_FLAGS, literal
 from induced.core.errors import InducedError
-from induced.files.output import output_path
-from induced.files.records import Reading, Table
-from induced.files.tables import read_data, standardize
-from induced.model.network import Network
+from induced.core.output import output_path
+from induced.networks.network import Network
 from induced.registry import build
+from induced.tables.reader import read_data, standardize
+from induced.tables.records import Reading, Table
 
 _WINE = "the bundled wine table (M. Forina and colleagues; UCI Machine Learning Repository)"
 

@@ -16,7 +16,7 @@ from induced.cli.options import NETWORK_FLAGS
 from induced.core.errors import InducedError, unknown
 from induced.graph.batch import Batch
 from induced.graph.calling import in_one_line
-from induced.model.network import Network
+from induced.networks.network import Network
 
 
 class Loaded(NamedTuple):

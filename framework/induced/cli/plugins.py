@@ -12,7 +12,7 @@ from pathlib import Path
 
 from induced.cli.common import Outcome
 from induced.core.errors import InducedError
-from induced.files.output import output_path, replacing
+from induced.core.output import output_path, replacing
 from induced.registry.hooks import KINDS
 from induced.registry.loading import catalogue
 

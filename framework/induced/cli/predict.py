@@ -13,9 +13,9 @@ import xarray as xr
 from induced.cli.common import Outcome, checked_output, load_data, make_network
 from induced.core.checks import is_sequence
 from induced.core.errors import InducedError
-from induced.files.output import replacing
+from induced.core.output import replacing
 from induced.inference.gaussian_process import gaussian_process
-from induced.model.network import Network
+from induced.networks.network import Network
 from induced.sampling.tree import describe
 
 _FORMULA = re.compile(r"\s*(?![-+]\d*\Z)[-+=@]")  # a lone sign, or -1, is none

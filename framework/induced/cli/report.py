@@ -11,11 +11,11 @@ from induced.cli.models import load_model
 from induced.core import limits
 from induced.core.checks import checked_seed, whole_number
 from induced.core.errors import warn
+from induced.estimates.intervals import Estimate
+from induced.estimates.predictive import make_problem
+from induced.estimates.survey import CHAINS
 from induced.measure.networks import ROWS
-from induced.model.network import Network
-from induced.montecarlo.estimates import Estimate
-from induced.montecarlo.predictive import make_problem
-from induced.montecarlo.survey import CHAINS
+from induced.networks.network import Network
 from induced.report import page
 from induced.report.evidence import gather
 from induced.report.target import WORDS, TargetCheck

@@ -8,8 +8,8 @@ import pandas as pd
 from induced.cli.common import Outcome, checked_output, load_data, make_network
 from induced.core import limits
 from induced.core.checks import whole_number
-from induced.files.recipe import read_recipe
-from induced.files.runs import SUFFIXES, save
+from induced.runs.recipe import read_recipe
+from induced.runs.saving import SUFFIXES, save
 from induced.sampling.cluster import connect, share_the_gpu
 from induced.sampling.sample import sample
 

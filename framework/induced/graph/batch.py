@@ -9,7 +9,7 @@ import pandas as pd
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
-from induced.model.inputs import as_inputs, as_numbers
+from induced.networks.inputs import as_inputs, as_numbers
 
 
 def is_array(value: Any) -> bool:

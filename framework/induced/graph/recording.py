@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from induced.core.arrays import Array, Shape
-from induced.graph import measures
+from induced.graph import reductions
 from induced.graph.batch import Padding, loss_in, main_output, outputs_in, to_numpy
 from induced.graph.graph import Graph, Node
 from induced.graph.routes import Topology
@@ -59,36 +59,38 @@ class Recording:
         """A node that is a layer, a join, a module's output, or f."""
         by_input = _inputs_first(node, value)
         real = self.padding.without(by_input)
-        variance = measures.log_mean_square(real)
+        variance = reductions.log_mean_square(real)
         if variance == math.inf and node.layer is None and float(real.max()) < math.inf:
-            variance = measures.log_mean_square(real[real > -math.inf])  # masked logits
+            variance = reductions.log_mean_square(real[real > -math.inf])  # masked logits
         is_finite = variance < math.inf or 0 in node.shape
         separation = math.nan, math.nan
         if is_finite and node.is_signal:
-            separation = measures.log_separation(
+            separation = reductions.log_separation(
                 by_input, self.rows, self.padding, node.layer == "map"
             )
         reading = self.readings[node] = Reading(variance, *separation, is_finite)
         if is_finite and node.neuron_axis is not None and node.size:
-            labels = measures.copies_among(measures.sample_neurons(value, node.neuron_axis))
+            labels = reductions.copies_among(reductions.sample_neurons(value, node.neuron_axis))
             reading.copy_labels = labels if labels.max() < len(labels) / 2 else None
 
     def gradient(self, node: Node, value: Any) -> None:
         """The gradient in a node that `signal` has seen."""
         reading, size = self.readings[node], max(node.size, 1)
-        reading.log_gradient = measures.log_mean_square(value) + math.log(size)
+        reading.log_gradient = reductions.log_mean_square(value) + math.log(size)
         reading.gradient_is_finite = reading.log_gradient < math.inf or not node.size
         if node.time_axis is not None:
-            reading.log_memory = measures.log_memory(value.swapaxes(0, node.time_axis))
+            reading.log_memory = reductions.log_memory(value.swapaxes(0, node.time_axis))
         if reading.copy_labels is not None and node.neuron_axis is not None:
-            pushes = measures.sample_neurons(value.reshape(*node.shape[:-1], -1), node.neuron_axis)
-            reading.copies = measures.lasting_copies(reading.copy_labels, pushes)
+            pushes = reductions.sample_neurons(
+                value.reshape(*node.shape[:-1], -1), node.neuron_axis
+            )
+            reading.copies = reductions.lasting_copies(reading.copy_labels, pushes)
 
     def unopened(self, operands: Sequence[Node], value: Any) -> Node:
         """The node of a floating result of code whose operations could not be seen."""
         shape = tuple(value.shape)
         keeps_size = any(node.carries and node.size == math.prod(shape) for node in operands)
-        kind = "norm" if keeps_size and measures.is_normalised(value) else "other"
+        kind = "norm" if keeps_size and reductions.is_normalised(value) else "other"
         node = self.graph.operation(kind, operands, shape)
         if node.is_signal:
             node.carries = node.is_unopened = True
@@ -98,14 +100,14 @@ class Recording:
     def before_activation(self, node: Node, value: Any) -> None:
         """A node that `Graph.argument_of` names, before anything overwrites it."""
         if node.size and node not in self.arguments:
-            self.arguments[node] = measures.sample_entries(
+            self.arguments[node] = reductions.sample_entries(
                 self.padding.without(_inputs_first(node, value))
             )
 
     def after_activation(self, node: Node, value: Any) -> None:
         """A node that `is_bent`."""
         if node.argument in self.arguments and node.carries:
-            self.activations[node.argument] = measures.sample_entries(
+            self.activations[node.argument] = reductions.sample_entries(
                 self.padding.without(_inputs_first(node, value))
             )
 
@@ -113,11 +115,11 @@ class Recording:
         """A node whose kind is "softmax"."""
         if len(probabilities.shape) and 0 not in probabilities.shape:
             keys_last = probabilities.swapaxes(node.key_axis, -1)
-            self.attention[node] = measures.one_hot_share(self.padding.without(keys_last))
+            self.attention[node] = reductions.one_hot_share(self.padding.without(keys_last))
 
     def weight_gradient(self, path: str, value: Any, keep: bool = False) -> None:
         """The gradient in a parameter. With `keep`, it is kept whole."""
-        self.log_weight_gradients[path] = measures.log_mean_square(value)
+        self.log_weight_gradients[path] = reductions.log_mean_square(value)
         if keep:
             self.weight_gradients[path] = to_numpy(value).copy()
 

@@ -18,7 +18,7 @@ from induced.inference.data import Data
 from induced.inference.noise import require_learnable
 from induced.inference.rescaling import Rescaling, checked_rows, covariance_of_draws, rescaling
 from induced.inference.variances import names_to_learn, starting_variance, with_variances
-from induced.model.network import Network
+from induced.networks.network import Network
 
 _OWN_SITES = ("cw", "cb", "noise", "y")
 _STANDARDISED = ("_decentered", "_base")  # the endings that NumPyro gives such sites

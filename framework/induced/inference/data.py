@@ -9,8 +9,8 @@ import pandas as pd
 from induced.core.arrays import Array
 from induced.core.checks import one_of
 from induced.core.errors import InducedError
-from induced.model.inputs import Inputs, as_inputs, as_numbers, paired
-from induced.montecarlo.predictive import LIKELIHOODS, class_numbers
+from induced.estimates.predictive import LIKELIHOODS, class_numbers
+from induced.networks.inputs import Inputs, as_inputs, as_numbers, paired
 from induced.theory.kernels import require_same_features
 
 

@@ -13,8 +13,8 @@ from induced.core.errors import InducedError, warn
 from induced.inference.noise import likeliest_noise, noise_range
 from induced.inference.solve import Conditioned, Spectral, condition, spectrum
 from induced.inference.variances import starting_variance, with_variances
-from induced.model.inputs import Inputs
-from induced.model.network import Network
+from induced.networks.inputs import Inputs
+from induced.networks.network import Network
 from induced.theory.kernels import kernel_values
 
 _RANGE = 1e12  # how far, as a factor, learning may take cw or cb

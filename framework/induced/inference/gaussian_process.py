@@ -15,7 +15,7 @@ from induced.inference.noise import as_noise, require_learnable
 from induced.inference.predictor import Predictor, Update, kernel_rescaling
 from induced.inference.solve import Conditioned, Spectral
 from induced.inference.variances import names_to_learn
-from induced.model.network import Network, require_network
+from induced.networks.network import Network, require_network
 from induced.theory.kernels import kernel_values
 
 

@@ -13,7 +13,7 @@ from induced.core.errors import warn
 from induced.inference.data import as_data
 from induced.inference.predictor import Predictor, Update, kernel_rescaling
 from induced.inference.solve import resolution, spectrum
-from induced.model.network import Network, require_network
+from induced.networks.network import Network, require_network
 from induced.theory.kernels import kernel_values
 
 

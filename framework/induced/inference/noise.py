@@ -12,7 +12,7 @@ from induced.core.arrays import Array
 from induced.core.checks import real_number
 from induced.core.errors import InducedError
 from induced.inference.solve import resolution
-from induced.model.inputs import Inputs, as_numbers, paired
+from induced.networks.inputs import Inputs, as_numbers, paired
 
 _LEAST = 1e-8  # of y's variance
 _STEP = 0.25  # in log noise; the evidence bends over about 1, so no maximum lies hidden between

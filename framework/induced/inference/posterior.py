@@ -18,9 +18,9 @@ from induced.inference.data import as_data
 from induced.inference.noise import as_noise, plain
 from induced.inference.nuts import Groups, run_nuts
 from induced.inference.runs import as_run
-from induced.model.network import Network, require_network
-from induced.model.passes import TRACING
-from induced.model.precision import in_precision, require_distinct_rows
+from induced.networks.network import Network, require_network
+from induced.networks.passes import TRACING
+from induced.networks.precision import in_precision, require_distinct_rows
 from induced.sampling.random import seed_words
 
 _LEAST_WARMUP = 500

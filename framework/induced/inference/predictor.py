@@ -16,8 +16,8 @@ from induced.inference.noise import as_noise, plain
 from induced.inference.rescaling import Rescaling, checked_rows, rescaling
 from induced.inference.runs import as_run
 from induced.inference.solve import pivoted_cholesky
-from induced.model.inputs import Inputs
-from induced.model.network import Network
+from induced.networks.inputs import Inputs
+from induced.networks.network import Network
 from induced.theory.kernels import kernel_values, variances_of
 
 _ENTRIES_AT_ONCE = 2**22  # pairs of a new row and a row of the data

@@ -8,11 +8,11 @@ import numpy as np
 import xarray as xr
 
 from induced.core.arrays import Array
-from induced.files.recipe import RECIPE
 from induced.inference.data import Data
 from induced.inference.rescaling import Rescaling
-from induced.model.inputs import Inputs
-from induced.model.network import Network
+from induced.networks.inputs import Inputs
+from induced.networks.network import Network
+from induced.runs.recipe import RECIPE
 from induced.sampling.tree import describe, labelled_group, network_recipe, x_variable
 
 

@@ -15,6 +15,10 @@ from induced.adapters.advice import Advice
 from induced.adapters.traced_network import TracedNetwork
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
+from induced.estimates.gradients import BY_WEIGHTS
+from induced.estimates.intervals import log_mean
+from induced.estimates.survey import CHAINS, Survey, affordable_draws, choose_rows
+from induced.estimates.taps import THEORY_ROWS, Measurements, measure_at_taps
 from induced.graph.batch import Batch
 from induced.graph.calling import draw_seed
 from induced.graph.paths import checked_only, is_inside
@@ -25,14 +29,10 @@ from induced.measure.signals import judged_part, loses_input
 from induced.measure.sites import Site, parameter_sites, share_between_taps
 from induced.measure.standardising import standardising
 from induced.measure.starts import ONE_ROW, profile_of_starts
-from induced.model.inputs import Inputs, as_inputs, paired
-from induced.model.layers import Residual
-from induced.model.network import Network
-from induced.model.node import descendants
-from induced.montecarlo.estimates import log_mean
-from induced.montecarlo.gradients import BY_WEIGHTS
-from induced.montecarlo.signals import THEORY_ROWS, Measurements, measure_at_taps
-from induced.montecarlo.survey import CHAINS, Survey, affordable_draws, choose_rows
+from induced.networks.inputs import Inputs, as_inputs, paired
+from induced.networks.layers import Residual
+from induced.networks.network import Network
+from induced.networks.node import descendants
 
 ROWS = 32
 _LOSS_DRAWS = 200

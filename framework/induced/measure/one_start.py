@@ -12,7 +12,7 @@ from induced.adapters.adapter import Adapter
 from induced.adapters.start import Start
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
-from induced.graph import measures
+from induced.graph import reductions
 from induced.graph.batch import Batch, as_real, is_floating, to_numpy
 from induced.graph.calling import ModelRaised, in_one_line, seeded_globals
 from induced.graph.graph import Graph
@@ -132,7 +132,7 @@ def _tokens(batch: Batch) -> list[Any]:
 
 
 def _spread(value: Array) -> Row:
-    log_square = measures.log_mean_square(value)
+    log_square = reductions.log_mean_square(value)
     if not log_square < math.inf:
         finite = value[np.isfinite(value)].astype(float)
         rest = {"mean": finite.mean(), "std": finite.std()} if finite.size else {}

@@ -12,8 +12,8 @@ from induced.adapters.origin import FixedValues
 from induced.adapters.remedy import Remedy, combined
 from induced.graph.batch import Batch
 from induced.measure.variances import has_scales, scales_of
-from induced.model.inputs import as_inputs
-from induced.model.network import Network
+from induced.networks.inputs import as_inputs
+from induced.networks.network import Network
 from induced.sampling.tree import describe
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from induced.adapters.advice import Advice
+from induced.estimates.taps import Measurements
 from induced.graph.paths import owner
-from induced.montecarlo.signals import Measurements
 
 # The columns of `Profile.signals`, with the value that stands where there is nothing to say.
 SIGNAL_COLUMNS: dict[str, Any] = {

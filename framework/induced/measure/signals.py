@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from induced.graph import measures
+from induced.graph import reductions
 from induced.graph.graph import Node
 from induced.graph.paths import common_owner, is_inside, owner
 from induced.graph.recording import Recording
@@ -144,7 +144,7 @@ class SignalTable:
             rows = self._nearest(argument)
             if argument not in leading or not rows or argument.statistic == "rooted":
                 continue
-            row, found = rows[-1], measures.flatness(self.recording.arguments[argument], after)
+            row, found = rows[-1], reductions.flatness(self.recording.arguments[argument], after)
             # One use of a layer may be constant while another is alive.
             if found and not (found.is_constant and row["log_gradient"] > -math.inf):
                 row["flat"] = max(row.get("flat", 0.0), found.anywhere)

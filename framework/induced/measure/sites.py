@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from induced.core.arrays import Array, Shape
-from induced.model.layers import Layer
-from induced.model.passes import InitPass, Loop, serving_numpyro
-from induced.model.precision import in_dtype
-from induced.model.prior import Prior
+from induced.networks.layers import Layer
+from induced.networks.passes import InitPass, Loop, serving_numpyro
+from induced.networks.precision import in_dtype
+from induced.networks.prior import Prior
 
 _MAPS_IN_A_BLOCK = 8  # more than any usual block has; a transformer's has six
 

@@ -17,7 +17,7 @@ from induced.measure.networks import network_profile
 from induced.measure.priors import ModulePrior, NetworkPrior
 from induced.measure.profile import Profile
 from induced.measure.starts import profile_of_starts
-from induced.model.network import Network, require_network
+from induced.networks.network import Network, require_network
 
 Source = Origin | ModulePrior | NetworkPrior
 

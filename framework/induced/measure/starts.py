@@ -30,7 +30,7 @@ from induced.measure.profile import (
 from induced.measure.signals import Row
 from induced.measure.standardising import standardising
 from induced.measure.unseen import unseen_in_words, unseen_share
-from induced.model.inputs import paired
+from induced.networks.inputs import paired
 
 _MOST_ROWS = 512
 _DRAWS = range(3, 16)

@@ -11,11 +11,11 @@ import numpy as np
 from induced.core.arrays import Array, Shape
 from induced.core.checks import WrongLength
 from induced.core.errors import InducedError
+from induced.estimates.survey import survey
 from induced.measure.sites import Site, maps_before_first_tap, parameter_sites
-from induced.model.inputs import Inputs
-from induced.model.network import Network
-from induced.model.passes import InitPass, MapPrior, serving_numpyro
-from induced.montecarlo.survey import survey
+from induced.networks.inputs import Inputs
+from induced.networks.network import Network
+from induced.networks.passes import InitPass, MapPrior, serving_numpyro
 
 TRIAL_ROWS = 8
 

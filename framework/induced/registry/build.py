@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 from induced.core import limits
 from induced.core.checks import WrongLength, is_sequence, variances, whole_number
 from induced.core.errors import InducedError, unknown
-from induced.model.activation import Activation
-from induced.model.layers import Layer
-from induced.model.network import Network
-from induced.model.node import Keywords, evolve, is_traced
-from induced.model.prior import Prior, PriorFamily
-from induced.model.snapshot import Snapshot
+from induced.networks.activation import Activation
+from induced.networks.layers import Layer
+from induced.networks.network import Network
+from induced.networks.node import Keywords, evolve, is_traced
+from induced.networks.prior import Prior, PriorFamily
+from induced.networks.snapshot import Snapshot
 from induced.registry.loading import catalogue
 
 F = TypeVar("F", bound=Callable[..., Any])

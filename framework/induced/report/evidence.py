@@ -12,12 +12,12 @@ import xarray as xr
 
 from induced.core.arrays import Array, Shape
 from induced.core.errors import InducedError, InducedWarning, NoTheory
-from induced.model.network import Network
-from induced.montecarlo.estimates import Estimate, Summands, estimate
-from induced.montecarlo.moments import output_summands
-from induced.montecarlo.signals import Measurements, correlation, signals_by_theory
-from induced.montecarlo.spectrum import ends_of, singular_values
-from induced.montecarlo.survey import Survey, with_a_tap
+from induced.estimates.intervals import Estimate, Summands, estimate
+from induced.estimates.moments import output_summands
+from induced.estimates.spectrum import ends_of, singular_values
+from induced.estimates.survey import Survey, with_a_tap
+from induced.estimates.taps import Measurements, correlation, signals_by_theory
+from induced.networks.network import Network
 from induced.theory.criticality import CriticalPoint, critical, edge_at_variance, resolve
 from induced.theory.finite_width import finite_width
 from induced.theory.marginal import Marginal, marginal

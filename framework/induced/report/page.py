@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from induced.files.output import output_path, replacing
+from induced.core.output import output_path, replacing
 from induced.report.depth import depth_plots
 from induced.report.evidence import Evidence, gather
 from induced.report.plots import network_plots

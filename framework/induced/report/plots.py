@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from induced.core.errors import InducedWarning
+from induced.estimates.intervals import Estimate
+from induced.estimates.taps import correlation
 from induced.measure.profile import Profile
-from induced.montecarlo.estimates import Estimate
-from induced.montecarlo.signals import correlation
 from induced.report import figure
 from induced.report.evidence import Evidence, Phase, Spectrum
 from induced.report.figure import DRAWN, FAINT, LIMIT, THEORY, WARNING, Plot, decades

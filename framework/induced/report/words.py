@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from induced.adapters.remedy import Remedy
+from induced.estimates.survey import Survey
 from induced.graph.paths import pattern
 from induced.measure.profile import Profile
-from induced.montecarlo.survey import Survey
 
 _LISTED = 4
 

@@ -12,9 +12,9 @@ from jax.extend.core import get_opaque_trace_state
 
 from induced.core.arrays import Shape
 from induced.core.tracing import digest
-from induced.model.passes import Loop, MapPrior, Pass, serving_numpyro
-from induced.model.path import SitePath
-from induced.model.repeat import count_alike
+from induced.networks.passes import Loop, MapPrior, Pass, serving_numpyro
+from induced.networks.path import SitePath
+from induced.networks.repeat import count_alike
 from induced.sampling import collapse
 from induced.sampling.cost import Tally, collapsing_is_cheaper
 from induced.sampling.random import Blank, RandomNumbers, Stream

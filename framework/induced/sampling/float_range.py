@@ -10,7 +10,7 @@ import numpy as np
 
 from induced.core import limits
 from induced.core.arrays import Array
-from induced.model.precision import merged_rows
+from induced.networks.precision import merged_rows
 
 _PROBLEMS = {
     "overflow_layer": ("overflowed {} to inf or NaN", "Lower"),

@@ -9,7 +9,7 @@ import numpy as np
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.graph.calling import draw_seed
-from induced.model.host import HostDraw, HostLayer
+from induced.networks.host import HostDraw, HostLayer
 from induced.sampling.cost import Tally
 from induced.sampling.float_range import MARGIN
 

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from induced.model.node import Node
-from induced.model.path import SitePath
+from induced.networks.node import Node
+from induced.networks.path import SitePath
 
 
 class Record(Node):

@@ -13,8 +13,8 @@ from induced.core import limits
 from induced.core.checks import checked_seed, one_of, whole_number
 from induced.core.errors import InducedError, warn
 from induced.graph.batch import to_numpy
-from induced.model.inputs import paired
-from induced.model.precision import merged_rows, require_distinct_rows
+from induced.networks.inputs import paired
+from induced.networks.precision import merged_rows, require_distinct_rows
 from induced.sampling.cluster import cluster_workers, require_client
 from induced.sampling.collect import collect
 from induced.sampling.float_range import range_problems, too_small

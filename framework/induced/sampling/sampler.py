@@ -14,11 +14,11 @@ from induced.core.arrays import Array
 from induced.core.compiling import on_one_core, suits_wide_vectors
 from induced.core.errors import InducedError
 from induced.core.tracing import digest
-from induced.model.host import HostLayer
-from induced.model.layers import Layer
-from induced.model.node import foreign_classes
-from induced.model.path import ROOT
-from induced.model.precision import in_dtype
+from induced.networks.host import HostLayer
+from induced.networks.layers import Layer
+from induced.networks.node import foreign_classes
+from induced.networks.path import ROOT
+from induced.networks.precision import in_dtype
 from induced.sampling.collapse import Factoring
 from induced.sampling.cost import Tally
 from induced.sampling.draw import DrawPass

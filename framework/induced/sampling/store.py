@@ -12,11 +12,11 @@ import xarray as xr
 import zarr
 
 from induced.core.errors import InducedError
-from induced.files import zarr_run
-from induced.files.output import output_path, replacing
-from induced.files.recipe import RECIPE, read_recipe
-from induced.files.runs import load_zarr
-from induced.files.zarr_folder import reading
+from induced.core.output import output_path, replacing
+from induced.runs import zarr_run
+from induced.runs.recipe import RECIPE, read_recipe
+from induced.runs.saving import load_zarr
+from induced.runs.zarr_folder import reading
 from induced.sampling.random import STREAM, STREAMS
 from induced.sampling.sampler import Draws, Key, Sampler
 from induced.sampling.schedule import Workers, draw_chunks

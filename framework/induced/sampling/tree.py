@@ -10,10 +10,10 @@ import xarray as xr
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
-from induced.files.recipe import FORMAT, RECIPE, require_run
-from induced.model.inputs import Inputs, as_numbers
-from induced.model.network import Network
+from induced.networks.inputs import Inputs, as_numbers
+from induced.networks.network import Network
 from induced.registry.loading import catalogue
+from induced.runs.recipe import FORMAT, RECIPE, require_run
 from induced.sampling.sampler import Draws, Key, Sampler
 
 GROUPS = {

@@ -13,13 +13,13 @@ from scipy import special
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError, NoTheory, unknown
-from induced.model.activation import Activation
-from induced.model.curves import curves_of, pair_product
-from induced.model.layers import Dense
-from induced.model.network import Network
-from induced.model.node import evolve
-from induced.model.prior import Prior
-from induced.montecarlo.kernels import kernel
+from induced.kernels.kernel import kernel
+from induced.networks.activation import Activation
+from induced.networks.curves import curves_of, pair_product
+from induced.networks.layers import Dense
+from induced.networks.network import Network
+from induced.networks.node import evolve
+from induced.networks.prior import Prior
 from induced.registry import build
 from induced.registry.catalogue import read_offers
 from induced.registry.hooks import KINDS

@@ -13,9 +13,9 @@ from induced.findings.finding import Finding
 from induced.findings.rule import Rule
 from induced.graph.batch import Batch
 from induced.measure.profile import Profile
-from induced.model.layers import Dense, Serial, Tap
-from induced.model.network import Network
-from induced.model.prior import Prior
+from induced.networks.layers import Dense, Serial, Tap
+from induced.networks.network import Network
+from induced.networks.prior import Prior
 from induced.tuning.module_code import module_code
 from induced.verdict.diagnose import diagnose
 

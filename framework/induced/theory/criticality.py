@@ -9,7 +9,7 @@ from scipy import optimize
 from induced.core.arrays import Array
 from induced.core.checks import real_number
 from induced.core.errors import NoTheory, warn
-from induced.model.curves import Curves, curves_of
+from induced.networks.curves import Curves, curves_of
 from induced.registry import build
 from induced.theory.variance_map import averages
 

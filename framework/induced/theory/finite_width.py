@@ -11,9 +11,9 @@ from induced.core import limits
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.gaussian.quadrature import Curve, average
-from induced.model.curves import curves_of
-from induced.model.inputs import as_inputs
-from induced.model.network import Network
+from induced.networks.curves import curves_of
+from induced.networks.inputs import as_inputs
+from induced.networks.network import Network
 from induced.theory.kernel_covariance import kernel_covariance
 from induced.theory.mixture import log_variance_moments
 from induced.theory.stages import Stage, stages_of

@@ -11,8 +11,8 @@ from induced.core.checks import is_sequence, real_number
 from induced.core.errors import InducedError, NoTheory
 from induced.gaussian.pairs import pair_average
 from induced.gaussian.quadrature import Curve
-from induced.model.curves import Curves
-from induced.model.inputs import as_numbers
+from induced.networks.curves import Curves
+from induced.networks.inputs import as_numbers
 from induced.theory import phase_grid
 from induced.theory.criticality import resolve
 from induced.theory.phase_grid import LARGEST, ROUNDING, SETTLING_LAYERS, SMALLEST

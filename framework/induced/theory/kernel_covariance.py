@@ -12,7 +12,7 @@ from induced.core.arrays import Array
 from induced.core.errors import NoTheory
 from induced.gaussian.pairs import pair_average
 from induced.gaussian.quadrature import Curve
-from induced.model.curves import Curves, curves_of
+from induced.networks.curves import Curves, curves_of
 from induced.theory.stages import Stage
 from induced.theory.variance_map import averages
 

@@ -10,9 +10,9 @@ import xarray as xr
 from induced.core import limits
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
-from induced.model.inputs import as_inputs
-from induced.model.layers import Layer
-from induced.model.network import Network, require_network
+from induced.networks.inputs import as_inputs
+from induced.networks.layers import Layer
+from induced.networks.network import Network, require_network
 from induced.theory.chunked import lazy_kernel
 from induced.theory.mixing import has_foreign_rules
 from induced.theory.tiling import Tiling

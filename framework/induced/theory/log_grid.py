@@ -16,7 +16,7 @@ from induced.core.errors import InducedError
 from induced.core.progress import bar_if_slow
 from induced.gaussian.quadrature import Curve
 from induced.gaussian.rules import density, legendre_rule
-from induced.model.curves import Curves, curves_of
+from induced.networks.curves import Curves, curves_of
 from induced.theory.log_stencil import lagrange, sum_stencil
 from induced.theory.stages import Stage
 

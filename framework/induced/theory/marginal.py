@@ -10,8 +10,8 @@ from scipy.optimize import elementwise
 from induced.core.arrays import Array
 from induced.core.checks import whole_number
 from induced.core.errors import InducedError, warn
-from induced.model.inputs import as_inputs, as_numbers
-from induced.model.network import Network
+from induced.networks.inputs import as_inputs, as_numbers
+from induced.networks.network import Network
 from induced.theory.mellin import MellinLaw
 from induced.theory.mixture import MixtureLaw
 from induced.theory.stages import stages_of

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from induced.core.arrays import Array
-from induced.model.curves import curves_of
+from induced.networks.curves import curves_of
 from induced.theory.stages import Stage
 
 _LINES = -0.5 + 2.0 ** np.arange(-7, 16, 1 / 16)  # real parts to choose from

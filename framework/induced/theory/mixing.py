@@ -3,9 +3,9 @@
 import numpy as np
 
 from induced.core.arrays import Shape
-from induced.model.kernel import Kernel
-from induced.model.layers import Layer
-from induced.model.node import foreign_classes, node_classes
+from induced.networks.kernel import Kernel
+from induced.networks.layers import Layer
+from induced.networks.node import foreign_classes, node_classes
 
 
 def has_foreign_rules(root: Layer) -> bool:

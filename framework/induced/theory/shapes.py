@@ -9,8 +9,8 @@ import jax.numpy as jnp
 
 from induced.core.arrays import Shape
 from induced.core.errors import InducedError
-from induced.model.layers import Layer
-from induced.model.passes import Loop, Pass, serving_numpyro
+from induced.networks.layers import Layer
+from induced.networks.passes import Loop, Pass, serving_numpyro
 
 
 class _ShapePass(Pass):

@@ -13,10 +13,10 @@ from induced.core.arrays import Array
 from induced.core.errors import NoTheory
 from induced.gaussian.breakpoints import Breakpoints
 from induced.gaussian.quadrature import Curve, average
-from induced.model.curves import Curves, curves_of
-from induced.model.layers import Dense
-from induced.model.network import Network
-from induced.model.prior import Prior
+from induced.networks.curves import Curves, curves_of
+from induced.networks.layers import Dense
+from induced.networks.network import Network
+from induced.networks.prior import Prior
 from induced.theory.stages import Stage, flattened, stages_of
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from induced.core.errors import NoTheory
-from induced.model.activation import Activation
-from induced.model.layers import Dense, Input, Layer, Pointwise, Serial, Tap
-from induced.model.network import Network, require_network
-from induced.model.repeat import Repeat
+from induced.networks.activation import Activation
+from induced.networks.layers import Dense, Input, Layer, Pointwise, Serial, Tap
+from induced.networks.network import Network, require_network
+from induced.networks.repeat import Repeat
 
 
 class Stage(NamedTuple):

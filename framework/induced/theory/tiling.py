@@ -11,10 +11,10 @@ from induced.core import limits
 from induced.core.arrays import Array, Shape
 from induced.core.errors import InducedError, NoTheory
 from induced.core.threads import cores, on_all_cores
-from induced.model.curves import NeedsNumbers
-from induced.model.kernel import Kernel, overflow_error
-from induced.model.layers import Layer
-from induced.model.precision import in_dtype
+from induced.networks.curves import NeedsNumbers
+from induced.networks.kernel import Kernel, overflow_error
+from induced.networks.layers import Layer
+from induced.networks.precision import in_dtype
 from induced.theory.mixing import mixes_positions
 from induced.theory.shapes import count_output_positions, count_taps
 

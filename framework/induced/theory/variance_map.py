@@ -7,7 +7,7 @@ import numpy as np
 from induced.core.arrays import Array
 from induced.gaussian.quadrature import average
 from induced.gaussian.rules import density
-from induced.model.curves import Curves
+from induced.networks.curves import Curves
 
 
 class Averages(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from induced.gaussian.quadrature import gaussian_rule
-from induced.model.curves import Curves
+from induced.networks.curves import Curves
 from induced.registry import build
 from induced.registry.loading import catalogue
 from induced.tuning.linear_start import chain_variance

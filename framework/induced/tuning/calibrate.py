@@ -10,11 +10,11 @@ from induced.adapters.module import ModuleNetwork, as_network
 from induced.core.arrays import Array
 from induced.core.checks import checked_seed
 from induced.core.errors import InducedError, warn
+from induced.estimates import predictive
+from induced.estimates.predictive import Problem, make_problem
 from induced.graph.batch import Batch, is_arguments, to_numpy
 from induced.measure.variances import Scales, scales_of
-from induced.model.network import Network
-from induced.montecarlo import predictive
-from induced.montecarlo.predictive import Problem, make_problem
+from induced.networks.network import Network
 from induced.tuning.module_variances import module_scales
 
 _VARIATION_FACTOR = 1.5

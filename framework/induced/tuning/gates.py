@@ -6,7 +6,7 @@ import numpy as np
 
 from induced.core.arrays import Array
 from induced.measure.variances import Scales
-from induced.model.curves import Curves
+from induced.networks.curves import Curves
 from induced.theory.variance_map import averages
 
 _VARIANCES = (1.0, 4.0, 0.25)  # of gate and up

@@ -7,7 +7,7 @@ from induced.graph.batch import Batch
 from induced.measure.examination import Examination
 from induced.measure.priors import ModulePrior, NetworkPrior
 from induced.measure.sources import Source, source_of
-from induced.model.network import Network
+from induced.networks.network import Network
 from induced.tuning.mending import mend
 from induced.tuning.module_code import module_code
 from induced.tuning.network_code import network_code

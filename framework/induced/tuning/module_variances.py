@@ -13,8 +13,8 @@ from induced.measure.examination import Examination
 from induced.measure.priors import ModulePrior
 from induced.measure.sources import measure
 from induced.measure.variances import Scales
-from induced.model.inputs import Inputs
-from induced.model.network import Network
+from induced.networks.inputs import Inputs
+from induced.networks.network import Network
 from induced.tuning.trial import Trial
 
 _DRAWS = 16

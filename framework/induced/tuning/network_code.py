@@ -9,11 +9,11 @@ import numpy as np
 
 from induced.core.errors import InducedError
 from induced.measure.variances import affine_maps
-from induced.model.inputs import as_inputs
-from induced.model.layers import Residual
-from induced.model.network import Network, require_network
-from induced.model.node import descendants
-from induced.model.prior import Prior
+from induced.networks.inputs import as_inputs
+from induced.networks.layers import Residual
+from induced.networks.network import Network, require_network
+from induced.networks.node import descendants
+from induced.networks.prior import Prior
 from induced.registry.loading import catalogue
 
 

@@ -9,17 +9,17 @@ import numpy as np
 
 from induced.core.arrays import Array
 from induced.core.errors import NoTheory, warn
+from induced.estimates.survey import choose_rows
+from induced.estimates.taps import measure_at_taps
 from induced.measure.examination import Examination
 from induced.measure.profile import Profile
 from induced.measure.variances import TRIAL_ROWS, Scales, affine_maps, scales_of
-from induced.model.curves import Curves
-from induced.model.inputs import Inputs, as_inputs
-from induced.model.layers import Product
-from induced.model.network import Network
-from induced.model.node import descendants, node_classes
-from induced.model.prior import Prior
-from induced.montecarlo.signals import measure_at_taps
-from induced.montecarlo.survey import choose_rows
+from induced.networks.curves import Curves
+from induced.networks.inputs import Inputs, as_inputs
+from induced.networks.layers import Product
+from induced.networks.network import Network
+from induced.networks.node import descendants, node_classes
+from induced.networks.prior import Prior
 from induced.theory.criticality import critical, edge_at_variance, resolve
 from induced.theory.stages import stages_of
 from induced.theory.variance_map import averages

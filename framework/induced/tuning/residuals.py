@@ -6,10 +6,10 @@ from typing import Any
 
 import jax
 
-from induced.model.layers import Residual
-from induced.model.network import Builder, Network
-from induced.model.node import descendants, evolve
-from induced.model.repeat import Repeat
+from induced.networks.layers import Residual
+from induced.networks.network import Builder, Network
+from induced.networks.node import descendants, evolve
+from induced.networks.repeat import Repeat
 
 
 def with_scaled_residuals(net: Network) -> Network:

@@ -4,8 +4,8 @@ import warnings
 from typing import Any
 
 from induced.core.errors import InducedError, InducedWarning
-from induced.model.network import Network
-from induced.montecarlo import predictive
+from induced.estimates import predictive
+from induced.networks.network import Network
 from induced.report.target import TargetCheck
 from induced.tuning.calibrate import calibrate
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from induced.findings.finding import Finding
 from induced.measure.profile import Profile
-from induced.model.network import Network
+from induced.networks.network import Network
 from induced.report.words import method_in_words
 
 _LAYER_FIGURES = "variance", "distance", "gradient", "fluctuation", "dead"

@@ -1,1 +1,0 @@
-"""Tables in, runs in and out."""

@@ -1,0 +1,1 @@
+"""Kernels and neural tangent kernels, exact or by draws."""

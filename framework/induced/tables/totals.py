@@ -1,0 +1,73 @@
+"""Rows that sum up other rows."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from induced.core.arrays import Array
+from induced.core.errors import InducedError
+from induced.tables.records import Table
+
+_TITLE = re.compile(
+    r"(.+ )?(sub-?)?totals?\b.*|(sum|mean|average|avg|median|count|std?\.? ?dev|std)s?\W*",
+    re.IGNORECASE,
+)
+
+
+def titled_as_totals(titles: list[str], like: Table | None) -> Array:
+    """`titles` holds what each row starts with. A class of the training table is no title."""
+    classes = {name for _, names in (like.features if like else ()) for name in names or ()}
+    return np.array([t not in classes and bool(_TITLE.fullmatch(t)) for t in titles], bool)
+
+
+def without_totals(
+    values: Array,
+    titles: list[str],
+    titled: Array,
+    totals: str | None,
+    place: Callable[[int], str],
+    notes: list[str],
+) -> Array:
+    """Which rows are data. `values` has the columns of numbers, and `place(row)` words a row."""
+    kept = np.ones(len(values), bool)
+    if totals == "keep" or len(values) < 2 or titled.all():
+        return kept
+    first, last = np.flatnonzero(~titled)[[0, -1]]
+    at = np.flatnonzero(titled).tolist()
+    counts = Counter(titles[i] for i in at)
+    sums = Counter(
+        titles[i]
+        for above, i in zip([-1, *at], at)
+        if _sums_up(values[i], values[above + 1 : i], True)
+    )
+    # Among the data a title is not enough: total is also a kind of eclipse.
+    for i in at:
+        is_apart = counts[titles[i]] == 1 and not first < i < last
+        kept[i] = not (is_apart or 2 * sums[titles[i]] > counts[titles[i]])
+    for i in (len(values) - 1, 0):
+        if kept[i]:
+            kept[i] = False
+            kept[i] = not _sums_up(values[i], values[kept], False)
+    if len(found := np.flatnonzero(~kept)):
+        if not totals:
+            raise InducedError(
+                f"{place(found[0])} looks like a row of totals. Leave such rows out with --totals "
+                "drop, or read them as data with --totals keep (totals= in Python)."
+            )
+        notes.append(f"Left out as totals: {', '.join(map(place, found[:8]))}")
+        notes[-1] += ", ..." if len(found) > 8 else "."
+    return kept
+
+
+def _sums_up(row: Array, rows: Array, is_titled: bool) -> bool:
+    """Whether half of the row's numbers are their columns' sums."""
+    filled = np.isfinite(row) & (row != 0)
+    row, rows = row[filled], np.nan_to_num(rows[:, filled])
+    with np.errstate(all="ignore"):
+        is_sum = np.isclose(row, rows.sum(axis=0), 1e-3, 0)
+    if not is_titled:  # a few small whole numbers add up by chance
+        terms = np.count_nonzero(rows, axis=0)
+        is_sum &= (terms > 4) | ((terms > 2) & ((is_sum.sum() > 1) | (row >= 10) | (row % 1 > 0)))
+    return bool(is_sum.any() and 2 * is_sum.sum() >= len(row))
