@@ -10,9 +10,16 @@ import os
 from itertools import groupby
 from pathlib import Path
 
-CACHE = Path(__file__).parents[1] / ".jax_cache"
+import pytest
 
-# Half of the suite's time is compilation. Level 0 would make the draws four times slower.
+TESTS = Path(__file__).parent
+CACHE = TESTS.parent / ".jax_cache"
+
+# Unoptimised code compiles in half the time, and runs about four times slower. That pays here.
+# Elsewhere, tests run long chains and wide networks, or compare bits with another process's.
+_UNOPTIMISED = ("adapters", "frameworks", "model", "plugins", "theory", "test_testing.py")
+
+# Half of the suite's time is compilation, which these shorten.
 _XLA_FLAGS = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
 USERS_COMPILER = {}  # the options of `jax.jit` that bring back the code generator that users get
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # 0.12 aborts on this flag
@@ -49,6 +56,17 @@ def pytest_collection_modifyitems(config, items):
         chosen += [test for test in tests if test.get_closest_marker("quick")] or tests[:1]
     config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
     items[:] = chosen
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    import jax
+
+    is_ours = os.environ["XLA_FLAGS"] == _XLA_FLAGS
+    wanted = is_ours and any(item.path.is_relative_to(TESTS / name) for name in _UNOPTIMISED)
+    if jax.config.values["jax_disable_most_optimizations"] != wanted:
+        jax.config.update("jax_disable_most_optimizations", wanted)
+        jax.clear_caches()  # or a test's last bits would depend on what ran before it
 
 
 def pytest_terminal_summary():
