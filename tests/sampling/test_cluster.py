@@ -93,6 +93,7 @@ def test_a_cluster_gives_the_local_draws(client, x, tmp_path, example_plugin):
     np.testing.assert_array_equal(remote, draws_of(net, x, 20_000))
 
 
+@pytest.mark.quick
 def test_a_local_cluster_admits_no_one_else_and_shares_the_gpu(monkeypatch):
     def answer_without_a_key(address):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
