@@ -3,6 +3,10 @@ from .adapters.adapter import Adapter as Adapter
 from .adapters.adapter import Framework as Framework
 from .adapters.adapter import Parameter as Parameter
 from .adapters.jax_adapter import JaxAdapter as JaxAdapter
+from .adapters.learner import FirstPass as FirstPass
+from .adapters.learner import Holding as Holding
+from .adapters.learner import Learner as Learner
+from .adapters.learner import Task as Task
 from .adapters.module import from_module as from_module
 from .adapters.numpyro_model import from_model as from_model
 from .adapters.remedy import Remedy as Remedy
@@ -70,6 +74,8 @@ from .theory.marginal import Marginal as Marginal
 from .theory.marginal import marginal as marginal
 from .tuning.calibrate import calibrate as calibrate
 from .tuning.initialisers import initialisers as initialisers
+from .tuning.learning_rate import LearningRate as LearningRate
+from .tuning.learning_rate import learning_rate as learning_rate
 from .tuning.levelling import Aim as Aim
 from .tuning.levelling import levelled as levelled
 from .tuning.linear_start import linear_starts as linear_starts

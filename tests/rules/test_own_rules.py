@@ -13,6 +13,7 @@ from helpers import chain, codes
 from induced import Finding, InducedError, InducedWarning, Remedy, Rule
 from induced.findings.judgement import judge
 
+pytestmark = pytest.mark.quick
 X = np.random.default_rng(0).normal(size=(32, 20)).astype(np.float32)
 
 
@@ -106,17 +107,19 @@ def test_what_was_not_measured_is_not_checked():
     assert codes(found) == {"second"} and "give y" in found.not_checked["first"]
     assert {"ordered", "too_narrow", "uninitialised"} < found.not_checked.keys()
     assert "Not checked: no_targets, overconfident, first." in repr(found)
-    assert not induced.diagnose(lambda: he(mlp(3)), X, X[:, :10].argmax(1)).not_checked
+    whole = induced.diagnose(lambda: he(mlp(3)), X, X[:, :10].argmax(1))
+    assert not {"first", "ordered", "too_narrow", "uninitialised"} & whole.not_checked.keys()
 
 
 def test_unless_and_a_findings_own_severity():
-    offer(
-        effect=Rule(always("effect"), unless=["cause"]),
-        cause=Rule(always("cause", severity="note"), unless=["vanishing"]),
-    )
-    assert [(f.code, f.severity) for f in judge(chain()).findings] == [("cause", "note")]
-    fading = chain(variance=[1, 1e-3, 1e-6, 1e-6])
-    assert codes(judge(fading)) == {"vanishing", "effect"}
+    def found(severity, **columns):
+        cause = Rule(always("cause", severity=severity), unless=["vanishing"])
+        offer(effect=Rule(always("effect"), unless=["cause"]), cause=cause)
+        return [(f.code, f.severity) for f in judge(chain(**columns)).findings]
+
+    assert found("risk") == [("cause", "risk")]
+    assert found("note") == [("effect", "fault"), ("cause", "note")]
+    assert dict(found("risk", variance=[1, 1e-3, 1e-6, 1e-6])).keys() == {"vanishing", "effect"}
     offer(a=Rule(always("a"), unless="b"), b=Rule(always("b"), unless="a"))
     with pytest.raises(InducedError, match="hide each other"):
         judge(chain())

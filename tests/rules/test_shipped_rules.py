@@ -7,6 +7,7 @@ from helpers import chain
 from induced.findings.judgement import judge
 from induced.measure.profile import Loss
 
+pytestmark = pytest.mark.quick
 LOSS = Loss("categorical", 2.4, 2.3, "y", 0.1)
 
 

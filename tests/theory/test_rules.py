@@ -134,7 +134,7 @@ def test_a_prior_declares_that_it_is_gaussian():
 def test_verdicts_and_tune(options, x):
     net = induced.network(**options, depth=5, width=64, cw=3.0)
     found = induced.diagnose(net, x, draws=32)
-    assert found.method == "theory" and "exploding" in codes(found)
+    assert found.sources["variance"] == "theory" and "exploding" in codes(found)
     assert induced.diagnose(induced.tune(net, x), x, draws=32).ok
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from induced.adapters.learner import Learner, Task
 from induced.adapters.remedy import Remedy, applied
 from induced.adapters.row_gradients import RowGradients
 from induced.core.arrays import Array, Shape
@@ -74,6 +75,11 @@ class Adapter:
         return contextlib.nullcontext()
 
     @classmethod
+    def reading(cls, loader: Any) -> contextlib.AbstractContextManager[Any]:
+        """Around the reading of a loader. It restores any generator that the loader has."""
+        return contextlib.nullcontext()
+
+    @classmethod
     def random_seed(cls) -> int:
         """From the generator that the library's own initialisers draw from."""
         return int(np.random.randint(2**31))
@@ -131,6 +137,14 @@ class Adapter:
         that have parameters, by site. `double` asks for float64."""
         raise NotImplementedError
 
+    def outputs(self, batch: Batch, values: Mapping[str, Array], seed: int) -> Array:
+        """f as `record` would give it. An adapter may have a quicker way."""
+        return self.record(batch, values, (), (), seed).f
+
+    def learner(self, task: Task, values: Mapping[str, Array]) -> Learner | None:
+        """What runs the user's loss and optimiser. An adapter may leave it out."""
+        return None
+
     def row_gradients(self, batch: Batch) -> RowGradients:
         """What the NTK is made from. An adapter may leave it out."""
         raise InducedError(f"The framework {type(self).__name__} gives no gradients for an NTK.")
@@ -138,7 +152,7 @@ class Adapter:
     def new_recording(self, batch: Batch, graph: Graph | None = None) -> Recording:
         """An empty recording that knows which positions of the batch are padding."""
         padding = Padding.of(batch, list(self.signature().parameters))
-        return Recording(graph or Graph(), batch.rows, padding)
+        return Recording(graph or Graph(), batch.rows, padding, batch.pushes)
 
 
 class Framework(NamedTuple):

@@ -1,6 +1,7 @@
 """The lines that mend a model, in the words that suit its kind."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,11 @@ class Advice:
     arguments: str = "x"  # those that the model was examined with
     is_mutable: bool = False
     standardise: str = ""  # for an x that is far from the scale of 1; else empty
+
+    @property
+    def step_arguments(self) -> str:
+        """Those of them that state the batches and the step."""
+        return re.split(", (?:causal|likelihood|only)=", self.arguments)[0]
 
     def tune(self) -> str:
         if self.is_mutable:  # a copy would be unknown to an optimiser that is already made

@@ -10,6 +10,8 @@ import numpy as np
 
 from induced.adapters.adapter import Adapter
 from induced.adapters.jax_gradients import JaxGradients
+from induced.adapters.jax_learner import JaxLearner
+from induced.adapters.learner import Task
 from induced.adapters.remedy import Remedy
 from induced.adapters.walk import Value, Walk
 from induced.core.arrays import Array
@@ -61,6 +63,18 @@ class JaxAdapter(Adapter):
     def in_training(self) -> "JaxAdapter":
         """The same model, with normalisations that use the batch's statistics."""
         return self
+
+    def as_optimised(self, optimizer: Any) -> tuple[Any, Any]:
+        """The optax transformation, and the tree of parameters that the library's users hand it,
+        with their paths as its leaves."""
+        return optimizer, {path: path for path in self.arrays()}
+
+    def dropout(self) -> float:
+        """The largest share that one of the model's layers drops, where that can be told."""
+        return 0.0
+
+    def learner(self, task: Task, values: Mapping[str, Any]) -> JaxLearner:
+        return JaxLearner(self.in_training(), task, values)
 
     def value(self, path: str) -> Array:
         return to_numpy(self.arrays()[path])
@@ -138,6 +152,7 @@ class JaxAdapter(Adapter):
     ) -> Recording:
         program = self._program(batch)
         recording = self.new_recording(batch, program.graph)
+        recording.dropout = self.dropout()
         signs = [recording.signs(node.shape, seed + i) for i, node in enumerate(program.ends)]
         (f, loss), seen, (by_weight, by_node) = program.run(
             self.cast(values), _as_jax(batch), signs

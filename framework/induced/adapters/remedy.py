@@ -20,10 +20,10 @@ _ACTIONS = {
 class Remedy(NamedTuple):
     """What to do to the parameter at `path`, and why.
 
-    `action` is "scale" (by `value`), "fill" (with it) or "normal" (draw again, with that standard
-    deviation). "repair" does the last for the entries that are not finite, about the mean that
-    `layout` may hold. "orthogonal" draws again with singular values `value`, and is made by
-    `linear_starts`. In a prior, a remedy sets the parameter's variance.
+    `action` is "scale" (by `value`), "fill" (with it, or with the numbers in `layout`) or "normal"
+    (draw again, with that standard deviation). "repair" does the last for the entries that are not
+    finite, about the mean that `layout` may hold. "orthogonal" draws again with singular values
+    `value`, and is made by `linear_starts`. In a prior, a remedy sets the parameter's variance.
 
     `tune` drops each remedy that the result does not need. Those that name the same `group` are
     kept or dropped together, where a part of them would pass the checks and yet be a poor start.
@@ -46,6 +46,8 @@ class Remedy(NamedTuple):
     def in_words(self) -> str:
         """What it does."""
         kind = "mirrored orthogonal" if any(self.layout[3:]) else "orthogonal"
+        if self.action == "fill" and len(self.layout) > 1:
+            return f"set to values around {self.value:.3g}"
         return _ACTIONS[self.action].format(self.value, kind=kind, mean=sum(self.layout[:1]))
 
 
@@ -76,7 +78,7 @@ def mended(old: Any, seed: Any, action: str, value: float, *layout: Any) -> Any:
     if action == "scale":
         return (old * np.float64(value)).astype(old.dtype)
     if action == "fill":
-        return np.full_like(old, value)
+        return np.full_like(old, layout or value)
     if action != "orthogonal":
         new = rng.normal(0, value, old.shape).astype(old.dtype)
         return np.where(np.isfinite(old), old, new + sum(layout)) if action == "repair" else new

@@ -30,11 +30,15 @@ def judge(profile: Profile) -> Judgement:
     owners = {f.code: name for name, own in found.items() for f in own} | {n: n for n in rules}
     depths, shown = _depths(rules, owners), dict[str, list[Finding]]()
     for name in sorted(found, key=lambda name: depths[name]):
-        codes = {finding.code for own in shown.values() for finding in own}
-        shown[name] = found[name] if codes.isdisjoint(rules[name].unless) else []
-    findings = (finding for name in found for finding in shown[name])
+        # What is only a note hides nothing.
+        codes = {f.code for own in shown.values() for f in own if f.severity != "note"}
+        shown[name] = [
+            replace(f, severity=f.severity or rules[owners[f.code]].severity)
+            for f in found[name]
+            if codes.isdisjoint(rules[name].unless)
+        ]
     return Judgement(
-        tuple(replace(f, severity=f.severity or rules[owners[f.code]].severity) for f in findings),
+        tuple(finding for name in found for finding in shown[name]),
         {name: why for name, why in lacks.items() if why},
         {code: rules[name] for code, name in owners.items()},
         {code: depths[name] for code, name in owners.items()},

@@ -1,6 +1,7 @@
 """The arguments that a model is called with, and which of their positions are padding."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
@@ -36,21 +37,43 @@ def is_floating(array: Any) -> bool:
     return "float" in str(array.dtype)
 
 
+def is_record(value: Any) -> bool:
+    """An object that holds arrays under names, as a dataclass or a graph's `Data` does."""
+    is_other = is_array(value) or callable(value) or isinstance(value, Mapping | pd.DataFrame)
+    return not is_other and any(map(is_array, _fields(value).values()))
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if callable(getattr(value, "keys", None)):
+        return {key: value[key] for key in value.keys()}  # noqa: SIM118
+    # What can be iterated over and holds arrays is a loader.
+    is_loader = isinstance(value, Iterable) and not is_dataclass(value)
+    return {} if is_loader else getattr(value, "__dict__", {})
+
+
 def map_arrays(fn: Callable[[Any], Any], value: Any) -> Any:
-    """The same nest of tuples, lists and dicts, with `fn` applied to each array in it."""
+    """The same nest of tuples, lists, dicts and records, with `fn` applied to each array in it."""
     if is_array(value):
         return fn(value)
-    if isinstance(value, Mapping):
-        return {key: map_arrays(fn, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         items = [map_arrays(fn, item) for item in value]
         return getattr(type(value), "_make", type(value))(items)
-    return value
+    if type(value) is dict or (isinstance(value, Mapping) and not hasattr(value, "__setitem__")):
+        return {key: map_arrays(fn, item) for key, item in value.items()}
+    if not (isinstance(value, Mapping) or is_record(value)):
+        return value
+    new = copy.copy(value)
+    for name, item in _fields(value).items():
+        if hasattr(new, "keys"):
+            new[name] = map_arrays(fn, item)
+        else:
+            vars(new)[name] = map_arrays(fn, item)
+    return new
 
 
 def arrays_in(value: Any) -> list[Any]:
     found: list[Any] = []
-    map_arrays(found.append, value)
+    map_arrays(lambda array: found.append(array) or array, value)  # type: ignore[func-returns-value]
     return found
 
 
@@ -104,10 +127,13 @@ class Batch:
 
     arguments: tuple[Any, ...] = ()
     keywords: dict[str, Any] = field(default_factory=dict)
+    pushes: Array | None = None  # the real loss's gradient in f, where that is known
+
+    map_arrays = staticmethod(map_arrays)
 
     @classmethod
     def of(cls, x: Any) -> "Batch":
-        """From an array, a tuple of positional arguments, or a dict of keyword arguments."""
+        """From an array, an object that holds some, a tuple of arguments or a dict of keywords."""
         if isinstance(x, Batch):
             return x
         if isinstance(x, Mapping):

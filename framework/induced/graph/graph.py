@@ -105,6 +105,7 @@ class Graph:
     names: list[tuple[str, Node]] = field(default_factory=list)  # (a module's path, its output)
     outputs: list[Node] = field(default_factory=list)  # f first
     is_routed: bool = False  # the batch decides which parameters are used
+    normalises_rows: bool = False  # a fused normalisation takes its statistics over the batch
     frozen: set[str] = field(default_factory=set)  # parameters that the model itself holds still
     hidden: set[str] = field(default_factory=set)  # parameters inside what could not be opened
 

@@ -40,6 +40,7 @@ class Recording:
     graph: Graph
     rows: int
     padding: Padding
+    pushes: Array | None = None
     readings: dict[Node, Reading] = field(default_factory=dict)
     arguments: dict[Node, Array] = field(default_factory=dict)  # entries before an activation
     activations: dict[Node, Array] = field(default_factory=dict)  # the same entries after it
@@ -50,6 +51,7 @@ class Recording:
     f: Array = field(default_factory=lambda: np.zeros(0))
     is_logits: bool = False
     own_loss: float | None = None
+    dropout: float = 0.0  # the largest share that a layer would have dropped
 
     find_output = staticmethod(main_output)
     find_outputs = staticmethod(outputs_in)
@@ -141,10 +143,12 @@ class Recording:
         return self.topology.heads, self.topology.head_parameters
 
     def signs(self, shape: Shape, seed: int) -> Array:
-        """What to pass back from f: random signs, and 0 at padding.
+        """What to pass back from f: the real loss's gradient, or else random signs, 0 at padding.
 
         A plain sum would have no gradient through batch norm or a softmax.
         """
+        if self.pushes is not None and self.pushes.shape == shape:
+            return self.pushes.copy()
         size = math.prod(shape)
         bits = np.random.default_rng(seed).integers(256, size=-(-size // 8), dtype=np.uint8)
         signs = np.unpackbits(bits, count=size).view(np.int8).reshape(shape)

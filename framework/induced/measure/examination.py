@@ -1,17 +1,27 @@
 """What a model is examined with."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from induced.adapters.learner import Item, Task
 from induced.core import limits
 from induced.core.checks import checked_seed, whole_number
 from induced.core.errors import InducedError
+from induced.graph.batch import Batch, arrays_in, is_array, is_floating, to_numpy
 from induced.measure.loss import checked_likelihood
+from induced.networks.inputs import paired
+from induced.training.feed import Feed, is_loader, labels_in, minibatches, read_loader, rows_of
+from induced.training.rehearsal import STEPS
+
+_MOST_ROWS = 512
 
 
 @dataclass(frozen=True)
 class Examination:
-    """The arguments of `diagnose`, checked but for x and y."""
+    """The arguments of `diagnose`. Where x was a loader, x and y are its first batch."""
 
     x: Any
     y: Any = None
@@ -21,6 +31,12 @@ class Examination:
     seed: int = 0
     rows: int | None = None
     progress: bool | None = None
+    loss: Any = None
+    step: Any = None
+    optimizer: Any = None
+    steps: int | None = None
+    causal: bool | None = None
+    feed: Feed | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.y, int | float):
@@ -28,16 +44,85 @@ class Examination:
                 f"y must hold a target for each row, got {self.y!r}. Pass draws and seed by name."
             )
         checked_likelihood(self.likelihood)
-        object.__setattr__(self, "seed", checked_seed(self.seed))
-        for name, most in (("draws", limits.DRAWS_IN_MEMORY), ("rows", limits.REPORT_ROWS)):
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, whole_number(name, value, most=most))
+        for name, form in (("loss", "loss(output, y)"), ("step", "step(model, batch)")):
+            if (value := getattr(self, name)) is not None and (
+                isinstance(value, type) or not callable(value)
+            ):
+                raise InducedError(f"{name} must be called as {form}, got {value!r}.")
+        if self.loss is not None and self.step is not None:
+            raise InducedError("Give loss or step, not both: a step works out its own loss.")
+        if self.causal not in (None, True, False):
+            raise InducedError(f"causal is True, False or None, got {self.causal!r}.")
+        own = vars(self)
+        own["seed"] = checked_seed(self.seed)
+        for name, least, most in (
+            ("draws", 1, limits.DRAWS_IN_MEMORY),
+            ("rows", 1, limits.REPORT_ROWS),
+            ("steps", 0, limits.REHEARSAL_STEPS),
+        ):
+            if own[name] is not None:
+                own[name] = whole_number(name, own[name], least=least, most=most)
+        if self.steps and self.optimizer is None:
+            raise InducedError("steps are those of a rehearsal, which needs optimizer=.")
+        if is_loader(self.x):
+            if self.y is not None:
+                raise InducedError("A loader brings its own targets, as (x, y). Leave y out.")
+            own["feed"] = feed = read_loader(self.x, max(self.steps or 0, STEPS), self.seed)
+            x, own["y"] = feed.items[0][:2]
+            own["x"] = (
+                x.first
+                if x.arguments and len(x.arguments) == 1 and x.arguments[0] is x.first
+                else x
+            )
+
+    @property
+    def rehearsed_steps(self) -> int:
+        return 0 if self.optimizer is None else STEPS if self.steps is None else self.steps
+
+    @property
+    def states_the_step(self) -> bool:
+        return any(given is not None for given in (self.loss, self.step, self.optimizer))
 
     @property
     def arguments(self) -> str:
         """What to pass after the model, to have it judged in the same way."""
-        given = {"likelihood": self.likelihood, "only": self.only}
-        listed = "".join(
-            f", {name}={value!r}" for name, value in given.items() if value is not None
+        named = (name for name in ("loss", "step", "optimizer") if getattr(self, name) is not None)
+        given = {"causal": self.causal, "likelihood": self.likelihood, "only": self.only}
+        return ", ".join(
+            [
+                "loader" if self.feed else f"x{', y=y' * (self.y is not None)}",
+                *(f"{name}={name}" for name in named),
+                *(f"{name}={value!r}" for name, value in given.items() if value is not None),
+            ]
         )
-        return f"x{', y=y' * (self.y is not None)}{listed}"
+
+    def tasks(self, is_trained: bool = False) -> Iterator[tuple[Task, list[str]]]:
+        """The batches, and other forms to try should the model refuse them; each with its notes."""
+        batch, y = Batch.of(self.x), labels_in(self.x) if self.y is None else self.y
+        if hasattr(self.x, "columns") and y is not None:
+            y = paired(self.x, y)
+        if y is not None and (hasattr(y, "iloc") or not arrays_in(y)):
+            y = np.asarray(y)
+        x = batch.first if hasattr(self.x, "columns") else self.x
+        whole = Item(batch, y, x if self.y is None else (x, y))
+        attempts = [(self.feed.items if self.feed else (whole,), list[str]())]
+        # Only a lone array is known to have its inputs along the first axis.
+        is_lone = len(batch.arrays) == 1 and not self.feed
+        most = self.rows or (_MOST_ROWS if is_lone else batch.rows)
+        is_paired = y is None or (is_array(y) and tuple(y.shape[:1]) == (batch.rows,))
+        if batch.rows > most and is_paired and (self.step is None or is_array(x)):
+            first = rows_of(whole, np.linspace(0, batch.rows - 1, most).round().astype(int))
+            rest = attempts[0][0][1:]
+            if is_lone and batch.rows > _MOST_ROWS and (is_trained or self.rehearsed_steps):
+                rest = minibatches(whole, max(self.rehearsed_steps, STEPS), self.seed)
+            note = f"Of the {batch.rows:,} rows, {most} were used, evenly spread."
+            attempts.insert(0, ((first, *rest), [note]))
+        for items, notes in attempts:
+            yield Task(items, self.loss, self.step, self.optimizer), notes
+            if not is_floating(batch.first) and self.step is None:
+                floats = tuple(item._replace(x=_with_floats(item.x)) for item in items)
+                yield Task(floats, self.loss, None, self.optimizer), notes
+
+
+def _with_floats(batch: Batch) -> Batch:
+    return batch.with_first(to_numpy(batch.first).astype(np.float32))

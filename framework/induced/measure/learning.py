@@ -24,6 +24,7 @@ _STEP_SIZE = 0.1  # of a usual weight, shared among those that move, since their
 @dataclass(frozen=True)
 class Learning:
     recordings: list[Recording]  # of the model as it stands, and after each step
+    stepped: dict[str, Array]  # the zero weights after those steps
     status: dict[str, str]  # a key of profile.LEARNING for each parameter that should learn
 
 
@@ -88,4 +89,4 @@ def find_learning(
             return "not reached" if graph.is_routed or takes_more else "never used"
         return "not reached" if graph.is_routed and path not in leading else "cut off"
 
-    return Learning(recordings, {path: status(path) for path in learning})
+    return Learning(recordings, values, {path: status(path) for path in learning})

@@ -16,6 +16,7 @@ from induced.measure.profile import Loss
 
 LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
 _ENTRIES = 2**20  # of f; more would not change the verdict
+_IGNORED = 255  # the label that masks of one byte use for "leave out"
 _ANY_CLASS = "classes taken at random, since no y was given"
 # Ours is taken on a sample of the rows. A model's own that is further off is another kind of loss.
 _ALIKE = {"rel_tol": 0.25, "abs_tol": 0.25}
@@ -47,12 +48,13 @@ def first_loss(
     tokens: Sequence[Array] = (),
     padding: Padding = Padding(),  # noqa: B008
     own: float | None = None,
+    is_users: bool = False,
 ) -> Loss | None:
     """None where nothing tells what f is for.
 
     `is_squashed` says that an activation follows the last layer, so f may be probabilities.
     `tokens` are the integer inputs, if a table that they look up is as long as f is wide.
-    `own` is the loss that the model itself gave.
+    `own` is the loss that the model itself gave, or if `is_users` the user's function.
     """
 
     def by(y: Array | None, words: str) -> Loss | None:
@@ -75,6 +77,8 @@ def first_loss(
     nearest = min(guesses, key=lambda guess: abs(guess.first - own), default=None)
     nearest = nearest or Loss("", own, math.nan, "what the model chose")
     is_alike = math.isclose(nearest.first, own, **_ALIKE)
+    if is_users and not is_alike and nearest.has_targets:  # f may be no prediction of y at all
+        return Loss("", own, math.nan, "y")
     return nearest._replace(first=own, constant=nearest.constant if is_alike else math.nan)
 
 
@@ -131,12 +135,15 @@ def _mismatch(f: Array, y: Array, likelihood: str) -> InducedError:
 
 def _categorical(f: Array, y: Array | None, words: str, padding: Padding) -> Loss:
     if y is not None:
+        if f.ndim > 2 and y.shape == (len(f), 1, *f.shape[2:]):
+            y = y[:, 0]  # a mask with one channel
         if y.shape == f.shape:
             y = y.argmax(axis=-1)
         elif y.shape != f.shape[:-1] and y.shape == f.shape[:1] + f.shape[2:]:
             f = np.moveaxis(f, 1, -1)  # classes before positions, as PyTorch's losses take them
         if y.size * f.shape[-1] != f.size or (y % 1).any():
             raise _mismatch(f, y, "categorical")
+        y = np.where((y == _IGNORED) & (f.shape[-1] < _IGNORED), -1, y.astype(int))
         if y.max() >= f.shape[-1]:
             raise InducedError(
                 f"y holds the class {y.max():g}, but the model has {f.shape[-1]} outputs, for the "

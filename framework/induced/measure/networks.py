@@ -43,13 +43,18 @@ _OPERATIONS = "flat", "flat_at_both_ends", "one_hot", "copies", "learning", "is_
 
 
 def network_profile(net: Network, advice: Advice, asked: Examination) -> Profile:
+    if asked.states_the_step:
+        raise InducedError(
+            "loss, step and optimizer are for a module, and this is a prior over many. Give y, and "
+            "likelihood= if need be."
+        )
     inputs = as_inputs(asked.x)
     rows = choose_rows(inputs, asked.rows or ROWS)
     x, y = rows.values, _targets(inputs, rows, asked)
     each = None if asked.draws is None else math.ceil(asked.draws / CHAINS)
     measured = measure_at_taps(net.root, rows, each, asked.seed, asked.progress)
     unseen = share_between_taps(net.root, x)
-    if unseen and (whole := _by_operations(net, advice, replace(asked, x=x, y=y))):
+    if unseen and (whole := _by_operations(net, advice, replace(asked, x=x, y=y, feed=None))):
         return replace(whole, rows_given=len(inputs.values), at_taps=measured)
     sites, drawn = parameter_sites(net.root, x), measured.survey
     profile, taps = _outline(net, advice, rows, sites, drawn)
@@ -76,6 +81,8 @@ def network_profile(net: Network, advice: Advice, asked: Examination) -> Profile
         why_draws=measured.signals.why_draws,
         advice=replace(advice, arguments=arguments, standardise=standardising(x) * is_data),
         at_taps=measured,
+        labels=asked.feed and asked.feed.labels,
+        mixing=profile.mixing,
     )
 
 

@@ -3,21 +3,21 @@
 import inspect
 import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from induced.adapters.adapter import Adapter
+from induced.adapters.learner import FirstPass
 from induced.adapters.start import Start
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.graph import reductions
 from induced.graph.batch import Batch, as_real, is_floating, to_numpy
 from induced.graph.calling import ModelRaised, in_one_line, seeded_globals
-from induced.graph.graph import Graph
 from induced.graph.paths import is_inside
-from induced.graph.routes import Topology
+from induced.graph.recording import Recording
 from induced.measure.learning import Learning, find_learning
 from induced.measure.loss import first_loss
 from induced.measure.profile import Loss
@@ -30,12 +30,15 @@ class Measured:
     routes: list[tuple[int, ...]]
     parameters: dict[str, Row]
     loss: Loss | None
-    topology: Topology
     sees_memory: bool  # whether what is uninitialised can be told
+    recording: Recording | None = None  # None if the model could not be called by itself
+    awake: Recording | None = None  # the same, once zero weights have taken their first steps
+    stepped: dict[str, Array] = field(default_factory=dict)  # those weights
+    is_squashed: bool = False  # an activation follows the last layer
 
     @property
-    def graph(self) -> Graph:
-        return self.topology.graph
+    def head_parameters(self) -> set[str]:
+        return self.recording.topology.head_parameters if self.recording else set()
 
 
 def measure_start(
@@ -45,16 +48,9 @@ def measure_start(
     likelihood: str | None,
     only: tuple[str, ...] | None,
     seed: int,
+    users_loss: float | None = None,
 ) -> Measured:
-    adapter, rows = start.adapter, {}
-    for path, parameter in adapter.parameters().items():
-        rows[path] = _spread(as_real(start.value(path))) | {
-            "shape": parameter.shape,
-            "trainable": parameter.trainable,
-            "ties": parameter.ties,
-            "uninitialised": path in (start.uninitialised or ()),
-            "judged": only is None or any(is_inside(p, only) for p in (path, *parameter.ties)),
-        }
+    adapter, rows = start.adapter, _parameter_rows(start, only)
     wanted = {path for path, row in rows.items() if row["trainable"] and row["judged"]}
     zeros = {
         path: start.value(path) for path, row in rows.items() if row["std"] == row["mean"] == 0
@@ -92,11 +88,31 @@ def measure_start(
         is_squashed=table.ends_in_activation,
         tokens=[to_numpy(a) for a in _tokens(batch)] if has_table else [],
         padding=first.padding,
-        own=first.own_loss,
+        own=first.own_loss if users_loss is None else users_loss,
+        is_users=users_loss is not None,
     )
-    return Measured(
-        signals, table.routes, rows, loss, first.topology, start.uninitialised is not None
-    )
+    seen = first, learning.recordings[-1], learning.stepped, table.ends_in_activation
+    return Measured(signals, table.routes, rows, loss, start.uninitialised is not None, *seen)
+
+
+def of_parameters_alone(start: Start, only: tuple[str, ...] | None, real: FirstPass) -> Measured:
+    rows = _parameter_rows(start, only)
+    for row in rows.values():
+        row["learning"] = "not reached" if row["trainable"] and row["judged"] else "frozen"
+    return Measured({}, [()], rows, Loss("", real.loss, math.nan, "y"), False)
+
+
+def _parameter_rows(start: Start, only: tuple[str, ...] | None) -> dict[str, Row]:
+    rows = {}
+    for path, parameter in start.adapter.parameters().items():
+        rows[path] = _spread(as_real(start.value(path))) | {
+            "shape": parameter.shape,
+            "trainable": parameter.trainable,
+            "ties": parameter.ties,
+            "uninitialised": path in (start.uninitialised or ()),
+            "judged": only is None or any(is_inside(p, only) for p in (path, *parameter.ties)),
+        }
+    return rows
 
 
 def _is_constant_for_good(f: Array, parameters: Iterable[Row]) -> bool:

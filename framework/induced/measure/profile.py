@@ -10,8 +10,14 @@ import numpy as np
 import pandas as pd
 
 from induced.adapters.advice import Advice
+from induced.adapters.learner import Holding
+from induced.core.arrays import Array
 from induced.estimates.taps import Measurements
 from induced.graph.paths import owner
+from induced.training.dependence import Leak
+from induced.training.feed import Labels
+from induced.training.landscape import Landscape
+from induced.training.rehearsal import Rehearsal
 
 # The columns of `Profile.signals`, with the value that stands where there is nothing to say.
 SIGNAL_COLUMNS: dict[str, Any] = {
@@ -70,16 +76,30 @@ LEARNING = {
     "never used": "the model does not use it, whatever the batch",
     "unregistered": "the model uses it but does not list it",
     "other output": "it feeds f, but only another output gives it a gradient",
+    "not in the loss": "it serves an output that the loss does not read",
     "not reached": "this batch does not reach it",
 }
 
+# Members of a profile that may be None, with the reason.
+_OF_THE_STEP = {
+    "loss": "For the first loss give y, or likelihood= if the outputs are logits.",
+    "landscape": "To see whether the outputs can reach the targets, give y and loss=.",
+    "loss_has_gradient": "To judge the loss itself, give loss= or step=.",
+    "leak": "The targets are not seen to be later inputs. If they are, pass causal=True.",
+    "mixing": "The first axis of x and of the output is not seen to be one of separate rows.",
+    "optimiser": "To judge the steps, give optimizer=.",
+    "rehearsal": "To judge the steps, give optimizer=.",
+    "labels": "To see the order of the classes, give a loader.",
+    "sample": "The outputs were not seen.",
+}
 # What a rule may say that it needs.
 MEASURES = {name.removeprefix("log_") for name in (*SIGNAL_COLUMNS, *PARAMETER_COLUMNS)} | {
-    *("layers", "parameters", "signals", "routes", "loss", "on_route", "held_by")
+    *("layers", "parameters", "signals", "routes", "loss", "on_route", "held_by"),
+    *_OF_THE_STEP,
 }
 
-_OF_A_SIGNAL = "variance", "distance", "angle", "gradient", "flat", "one_hot", "fluctuation"
-_OF_A_PASS = *_OF_A_SIGNAL, "dead", "copies", "learning", "loss"
+OF_A_SIGNAL = "variance", "distance", "angle", "gradient", "flat", "one_hot", "fluctuation"
+_OF_A_PASS = *OF_A_SIGNAL, "dead", "copies", "learning", *_OF_THE_STEP
 
 
 def table(
@@ -104,8 +124,19 @@ class Loss(NamedTuple):
     @property
     def in_words(self) -> str:
         if math.isnan(self.constant):
-            return f"The model's own loss is {self.first:.3g}."
+            whose = "first" if (self.likelihood, self.targets) == ("", "y") else "model's own"
+            return f"The {whose} loss is {self.first:.3g}."
         return f"The first loss is {self.first:.3g}, and a constant guess has {self.constant:.3g}."
+
+
+class Sample(NamedTuple):
+    """Some of the outputs, and of the targets if there is one for each."""
+
+    outputs: Array
+    targets: Array | None = None
+    means: Array | None = None  # of all targets, by output
+    spread: float = math.nan  # their standard deviation
+    classes: tuple[Array, Array] | None = None  # those that the outputs pick, and the true ones
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -133,6 +164,17 @@ class Profile:
     sources: Mapping[str, str] = field(default_factory=dict)  # "theory", "draws" or "values"
     why_draws: str | None = None  # the reason that theory gave
     advice: Advice = field(default_factory=Advice)
+    widest_column: tuple[int, float] | None = None  # of a table x, and its share of the mean square
+    dropout: float = 0.0  # the largest share that a layer drops
+    # Of the training step:
+    sample: Sample | None = None
+    landscape: Landscape | None = None
+    loss_has_gradient: bool | None = None
+    leak: Leak | None = None
+    mixing: float | None = None  # how much the other rows' outputs follow a change in one row
+    labels: Labels | None = None
+    optimiser: Holding | None = None
+    rehearsal: Rehearsal | None = None
     at_taps: Measurements | None = None  # a network's draws, from which its page is drawn
 
     # Signals or steps that differ 100-fold are more than one learning rate can serve.
@@ -153,13 +195,16 @@ class Profile:
 
     def lacks(self, needs: Iterable[str]) -> str | None:
         """Why one of these was not measured, or None if all were."""
-        reasons = dict(self.unmeasured)
+        reasons = {name: why for name, why in _OF_THE_STEP.items() if getattr(self, name) is None}
+        if self.optimiser and not self.rehearsal:
+            reasons["rehearsal"] = "No steps were rehearsed."
+        if not self.has_values:
+            reasons |= dict.fromkeys(reasons.keys() - {"loss", "labels"}, "That is for a module.")
+        reasons |= self.unmeasured
         if self.input_lost_at is not None:
-            reasons |= dict.fromkeys(_OF_A_SIGNAL, "Nothing of the input gets through the model.")
+            reasons |= dict.fromkeys(OF_A_SIGNAL, "Nothing of the input gets through the model.")
         if self.parameters["not_finite"].any():
             reasons |= dict.fromkeys(_OF_A_PASS, "A parameter is not finite, so no pass is either.")
-        if self.loss is None:
-            reasons["loss"] = "For the first loss give y, or likelihood= if the outputs are logits."
         return next(filter(None, (reasons.get(name.removeprefix("log_")) for name in needs)), None)
 
     @functools.cached_property

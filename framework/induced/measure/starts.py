@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -10,32 +10,33 @@ import numpy as np
 from scipy import special
 
 from induced.adapters.advice import Advice
+from induced.adapters.learner import Task
 from induced.adapters.remedy import Remedy
 from induced.adapters.start import Start
-from induced.core.arrays import Array
 from induced.core.progress import bar_if_slow
-from induced.graph.batch import Batch, is_floating, to_numpy
+from induced.graph.batch import Batch, to_numpy
 from induced.graph.calling import ModelRaised, draw_seed
 from induced.graph.paths import checked_only
 from induced.measure.examination import Examination
-from induced.measure.loss import as_targets, typical_loss
+from induced.measure.loss import typical_loss
 from induced.measure.one_start import Measured, inputs_differ, measure_start
 from induced.measure.profile import (
     LEARNING,
+    OF_A_SIGNAL,
     PARAMETER_COLUMNS,
     SIGNAL_COLUMNS,
     Profile,
     table,
 )
 from induced.measure.signals import Row
-from induced.measure.standardising import standardising
+from induced.measure.standardising import standardising, widest_column
+from induced.measure.step import Step
 from induced.measure.unseen import unseen_in_words, unseen_share
-from induced.networks.inputs import paired
 
-_MOST_ROWS = 512
 _DRAWS = range(3, 16)
 _ENTRIES_DRAWN = 5e7  # parameters times draws, which takes a few seconds
 _ONE_START = "That takes a factory, such as lambda: Model()."
+_NOT_CALLED = "The step does not call the model as a whole, so its layers were not followed."
 ONE_ROW = dict.fromkeys(("distance", "angle"), "To see inputs stay distinct, give two that differ.")
 _TYPICAL = (
     "log_variance", "log_distance", "log_angle", "log_gradient", "log_first_gradient",
@@ -55,41 +56,46 @@ class Starts(Protocol):
 
 def profile_of_starts(starts: Starts, asked: Examination, remedies: Sequence[Remedy]) -> Profile:
     errors = []
-    for batch, y, notes in _attempts(asked):
+    for task, notes in asked.tasks():
         try:
-            draws = _measure_draws(starts, batch, y, asked, remedies)
+            step, draws = _measure_draws(starts, task, asked, remedies)
         except ModelRaised as error:
             errors.append(error)
         else:
-            return _profile(starts, draws, batch, notes, asked)
+            return _profile(starts, step, draws, notes, asked)
     raise errors[0]
 
 
 def _measure_draws(
-    starts: Starts, batch: Batch, y: Array | None, asked: Examination, remedies: Sequence[Remedy]
-) -> list[Measured]:
+    starts: Starts, task: Task, asked: Examination, remedies: Sequence[Remedy]
+) -> tuple[Step, list[Measured]]:
+    """The user's step is tried on the first start alone."""
+
     def start(number: int) -> Start:
         seed = draw_seed(asked.seed, number) if starts.is_random else asked.seed
-        return starts.start(batch, seed).mended(remedies, seed)
+        return starts.start(task.items[0].x, seed).mended(remedies, seed)
 
     first = start(0)
     parameters = first.adapter.parameters()
     only = checked_only(asked.only, [p for k, v in parameters.items() for p in (k, *v.ties)])
+    step = Step(first, task, asked, only)
     size = sum(math.prod(parameter.shape) for parameter in parameters.values())
     count = asked.draws or int(np.clip(_ENTRIES_DRAWN // max(size, 1), _DRAWS.start, _DRAWS.stop))
-    numbers = range(count if starts.is_random else 1)
-    if starts.is_random and asked.progress is not False:
+    numbers = range(1, count if starts.is_random and step.measured.recording else 1)
+    if numbers and asked.progress is not False:
         numbers = bar_if_slow("starts", iterable=numbers)
-    return [
-        measure_start(start(n) if n else first, batch, y, asked.likelihood, only, asked.seed)
-        for n in numbers
-    ]
+    y = None if task.loss or task.step else step.y
+    others = (
+        measure_start(start(n), step.batch, y, asked.likelihood, only, asked.seed) for n in numbers
+    )
+    # Their outputs are not kept.
+    return step, [step.measured, *(replace(each, recording=None, awake=None) for each in others)]
 
 
 def _profile(
-    starts: Starts, draws: list[Measured], batch: Batch, notes: list[str], asked: Examination
+    starts: Starts, step: Step, draws: list[Measured], notes: list[str], asked: Examination
 ) -> Profile:
-    first = draws[0]
+    first, batch = draws[0], step.batch
     signals = [
         _over_draws([d.signals[key] for d in draws if key in d.signals]) for key in first.signals
     ]
@@ -106,6 +112,12 @@ def _profile(
     unmeasured = {} if any(inputs_differ(batch)) else dict(ONE_ROW)
     unmeasured |= {} if starts.is_random else {"fluctuation": _ONE_START}
     unmeasured |= {} if first.sees_memory else {"uninitialised": _ONE_START}
+    share, facts = 0.0, step.facts()
+    if first.recording:
+        share = unseen_share(parameters, signals, first.recording)
+        notes = [*notes, *unseen_in_words(parameters, signals, first.recording)]
+    else:
+        unmeasured |= dict.fromkeys([*OF_A_SIGNAL, "dead", "copies", "uninitialised"], _NOT_CALLED)
     figures = "variance", "distance", "gradient", *("fluctuation", "dead") * starts.is_random
     return Profile(
         table(signals, SIGNAL_COLUMNS),
@@ -115,34 +127,15 @@ def _profile(
         draws=len(draws),
         rows=batch.rows,
         rows_given=Batch.of(asked.x).rows,
-        loss=typical_loss([d.loss for d in draws]),
-        unseen_share=unseen_share(parameters, first),
-        notes=(*notes, *unseen_in_words(parameters, first)),
+        loss=first.loss if asked.loss or asked.step else typical_loss([d.loss for d in draws]),
+        unseen_share=share,
+        notes=tuple(notes),
         unmeasured=unmeasured,
         sources=dict.fromkeys(figures, "draws" if starts.is_random else "values"),
         advice=advice,
+        widest_column=widest_column(to_numpy(batch.first)),
+        **facts,
     )
-
-
-def _attempts(examination: Examination) -> Iterator[tuple[Batch, Array | None, list[str]]]:
-    """The batch, and others to try should the model refuse it; each with its y and notes."""
-    whole, y = Batch.of(examination.x), examination.y
-    if hasattr(examination.x, "columns") and y is not None:
-        y = paired(examination.x, y)
-    y = whole.keywords.get("labels") if y is None else y
-    y = None if y is None else as_targets(y)
-    attempts = [(whole, y, list[str]())]
-    # Only a lone array is known to have its inputs along the first axis.
-    most = examination.rows or (_MOST_ROWS if len(whole.arrays) == 1 else whole.rows)
-    if whole.rows > most and (y is None or y.shape[:1] == (whole.rows,)):
-        rows = np.linspace(0, whole.rows - 1, most).round().astype(int)
-        note = f"Of the {whole.rows:,} rows, {most} were used, evenly spread."
-        attempts.insert(0, (whole.take(rows), None if y is None else y[rows], [note]))
-    for batch, targets, notes in attempts:
-        yield batch, targets, notes
-        if not is_floating(batch.first):
-            floats = to_numpy(batch.first).astype(np.float32)
-            yield batch.with_first(floats), targets, notes
 
 
 def _over_draws(rows: Sequence[Row]) -> Row:

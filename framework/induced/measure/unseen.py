@@ -5,66 +5,72 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from induced.graph.paths import owner, pattern
-from induced.measure.one_start import Measured
+from induced.graph.recording import Recording
 from induced.measure.signals import Row
 
 
-def _is_hidden(path: str, row: Row, measured: Measured) -> bool:
+def _is_hidden(path: str, row: Row, recording: Recording) -> bool:
     """Inside code that could not be followed, or before it."""
     is_unexplained = row["learning"] in ("now", "after a step", "frozen")
-    return (is_unexplained and path in measured.topology.stranded) or path in measured.graph.hidden
+    return (
+        is_unexplained and path in recording.topology.stranded
+    ) or path in recording.graph.hidden
 
 
-def _is_unseen(path: str, row: Row, measured: Measured) -> bool:
-    is_opened = path in measured.graph.used and not _is_hidden(path, row, measured)
+def _is_unseen(path: str, row: Row, recording: Recording) -> bool:
+    if row.get("is_seen") and path not in recording.graph.used:  # by the user's step
+        return False
+    is_opened = path in recording.graph.used and not _is_hidden(path, row, recording)
     return not is_opened or row["learning"] in ("not reached", "other output")
 
 
-def unseen_share(parameters: dict[str, Row], measured: Measured) -> float:
+def unseen_share(parameters: dict[str, Row], signals: list[Row], recording: Recording) -> float:
     """By entries or by matrices, whichever is more, so that one large table hides nothing."""
     judged = {path: row for path, row in parameters.items() if row["judged"]}
-    unseen = {path for path, row in judged.items() if _is_unseen(path, row, measured)}
-    if measured.graph.is_routed:
+    unseen = {path for path, row in judged.items() if _is_unseen(path, row, recording)}
+    if recording.graph.is_routed:
         # An expert that the batch does not reach is like one that it does.
         seen = {pattern(path) for path in judged.keys() - unseen}
         unseen = {path for path in unseen if pattern(path) not in seen}
     sizes = {path: math.prod(row["shape"]) for path, row in judged.items()}
     matrices = {path for path, row in judged.items() if len(row["shape"]) > 1}
-    if not any(row["kind"] != "module" for row in measured.signals.values()):
+    if not any(row["kind"] != "module" for row in signals):
         return 1.0
     by_entries = sum(sizes[path] for path in unseen) / max(sum(sizes.values()), 1)
     return max(by_entries, len(unseen & matrices) / max(len(matrices), 1))
 
 
-def unseen_in_words(parameters: dict[str, Row], measured: Measured) -> Iterator[str]:
+def unseen_in_words(
+    parameters: dict[str, Row], signals: list[Row], recording: Recording
+) -> Iterator[str]:
     groups: dict[str, list[str]] = {}
     for path, row in parameters.items():
         if (
             row["judged"]
             and row.get("role") not in ("bias", "shift")
-            and _is_unseen(path, row, measured)
+            and _is_unseen(path, row, recording)
         ):
             reason = {
                 "other output": "Only another output than f gives them a gradient",
                 "not reached": "This batch gives them no gradient",
                 "frozen": "They are frozen, and this batch does not reach them",
                 "now": "The way from x through them to f could not be followed",
-            }.get("now" if _is_hidden(path, row, measured) else row["learning"])
+            }.get("now" if _is_hidden(path, row, recording) else row["learning"])
             if reason:
                 groups.setdefault(reason, []).append(owner(path) or path)
     for reason, paths in groups.items():
         yield f"Not judged: {_listed(paths)}. {reason}."
     if outside := [path for path, row in parameters.items() if not row["judged"]]:
-        yield f"Not judged: the {len(outside):,} parameters outside `only`."
+        yield f"Not judged: the {len(outside):,} parameters outside `only` or outside the step."
     learning = {path for path, row in parameters.items() if row["learning"] == "now"}
     if unmeasured := [
         row["path"]
-        for row in measured.signals.values()
+        for row in signals
         if math.isnan(row["log_gradient"]) and row["is_finite"] and row["gradient_is_finite"]
         if learning.intersection(row["weights"])
     ]:
         yield f"Not checked: the gradients at {_listed(unmeasured)}, which autograd does not show."
-    if before := [row["path"] for row in measured.signals.values() if row.get("feeds_unopened")]:
+    if before := [row["path"] for row in signals if row.get("feeds_unopened")]:
         yield f"Not checked: the code after {_listed(before)}, whose operations could not be seen."
 
 

@@ -12,9 +12,10 @@ import jinja2
 from induced.core.output import output_path, replacing
 from induced.report.depth import depth_plots
 from induced.report.evidence import Evidence, gather
+from induced.report.outputs import output_plots
 from induced.report.plots import network_plots
 from induced.report.target import WORDS, TargetCheck
-from induced.report.words import method_in_words, rows_in_words
+from induced.report.words import method_in_words, rehearsal_in_words, rows_in_words
 
 
 def render(
@@ -32,6 +33,7 @@ def render(
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"figure": _figure}
     template = importlib.resources.files(__package__).joinpath("page.jinja").read_text("utf-8")
+    has_layers = profile.has_values and len(profile.layers) > 0
     marks: dict[str, list[str]] = {}
     for finding in findings:
         marks.setdefault(finding.where, []).append(finding.code)
@@ -40,8 +42,9 @@ def render(
         findings=findings,
         profile=profile,
         marks=marks,
-        sentences=[*data, *drawn, method_in_words(profile)],
-        depth_plots=list(depth_plots(profile, findings)) if profile.has_values else [],
+        sentences=[*data, *drawn, *rehearsal_in_words(profile), method_in_words(profile)],
+        output_plots=list(output_plots(profile)),
+        depth_plots=list(depth_plots(profile, findings)) if has_layers else [],
         evidence=evidence,
         plots=evidence and list(network_plots(evidence)),
         moments=evidence

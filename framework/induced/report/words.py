@@ -44,3 +44,16 @@ def method_in_words(profile: Profile) -> str:
     theory = f"From infinite-width theory: {by['theory']}. " if by["theory"] else ""
     why = f" ({profile.why_draws.split('. ')[0]}.)" if profile.why_draws else ""
     return f"{theory}From {profile.draws:,} draws: {by['draws']}.{why}"
+
+
+def rehearsal_in_words(profile: Profile) -> list[str]:
+    """A sentence, or none."""
+    found, holding = profile.rehearsal, profile.optimiser
+    if not (found and holding) or found.own.broke_at:
+        return []
+    is_guess = profile.loss_has_gradient is None
+    return [
+        f"In {len(found.table)} steps at a rate of {holding.rate:.3g}, "
+        f"{'a guessed' if is_guess else 'the'} loss went from {found.untrained.mean():.3g} to "
+        f"{found.own.late.mean():.3g}. So short a run cannot show a late blow-up, or overfitting."
+    ]

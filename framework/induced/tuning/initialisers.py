@@ -18,6 +18,8 @@ def initialisers(
     x: Any,
     y: Any = None,
     *,
+    loss: Any = None,
+    step: Any = None,
     likelihood: str | None = None,
     only: Any = None,
     seed: int = 0,
@@ -28,7 +30,7 @@ def initialisers(
     library. For a network, it draws from the prior that the network has, so tune that first.
     The code checks the model's parameters before it changes any.
     """
-    asked = Examination(x, y, likelihood, only, seed=seed)
+    asked = Examination(x, y, likelihood, only, seed=seed, loss=loss, step=step)
     if isinstance(model, Network):
         return as_code(source_of(model), asked)
     after = mend(model, asked).after

@@ -45,7 +45,7 @@ def mend(model: Any, asked: Examination, prior: Any = None) -> Mending:
             )
         keeps_prior = isinstance(source, ModulePrior) and not isinstance(source.origin, Factory)
         before = Trial(source, asked, may_restart=prior == "auto" or not keeps_prior)
-        after = _searched(before) if before.findings else before
+        after = _searched(before) if any(before.ranks[:-1]) else before
         left = after.findings
     for finding in left:
         what = finding.code + finding.place
@@ -73,10 +73,12 @@ def _searched(before: Trial) -> Trial:
         in_order = before.profile.parameters.sort_values("layer", kind="stable").index
         known = [path for path in in_order if path in start.adapter.parameters()]
         trial = before = replace(before, trained=trained_among(known, start.value))
+    # The search takes few starts, and rehearses none of them.
+    trial = replace(trial, asked=replace(asked, steps=0))
     if before.profile.draws > _SEARCH_STARTS:
-        few = replace(before, asked=replace(asked, draws=_SEARCH_STARTS, progress=False))
+        few = replace(trial, asked=replace(trial.asked, draws=_SEARCH_STARTS, progress=False))
         mendable = {finding.code for rank in before.ranks[:-1] for finding in rank}
-        trial = few if few.codes >= mendable else before
+        trial = few if few.codes >= mendable else trial
     return replace(before, remedies=improved(trial).remedies)
 
 

@@ -39,7 +39,7 @@ class Trial:
     @property
     def profile(self) -> Profile:
         """Of the model with the remedies so far."""
-        key = self.asked.draws, self.remedies
+        key = self.asked.draws, self.asked.rehearsed_steps, self.remedies
         if key not in self._profiles:
             self._profiles[key] = measure(self.source, self.asked, self.remedies)
         return self._profiles[key]

@@ -20,6 +20,11 @@ def tune(
     *,
     inplace: bool = False,
     prior: Any = None,
+    loss: Any = None,
+    step: Any = None,
+    optimizer: Any = None,
+    steps: int | None = None,
+    causal: bool | None = None,
     likelihood: str | None = None,
     only: Any = None,
     draws: int | None = None,
@@ -42,9 +47,9 @@ def tune(
 
     `induced.initialisers` gives the same as code.
     """
-    asked, kind = (
-        Examination(x, y, likelihood, only, draws, seed, rows, progress),
-        adapter_for(model),
+    kind = adapter_for(model)
+    asked = Examination(
+        x, y, likelihood, only, draws, seed, rows, progress, loss, step, optimizer, steps, causal
     )
     if inplace and not (kind and kind.is_mutable):
         raise InducedError(
@@ -52,10 +57,10 @@ def tune(
             "write model = induced.tune(model, x), before you make the optimiser."
         )
     if kind and not kind.needs_batch(model):
-        kind(model, Batch.of(x)).require_mendable()
+        kind(model, Batch.of(asked.x)).require_mendable()
     mending = mend(model, asked, prior)
     if kind and inplace:
-        adapter = kind(model, Batch.of(x), asked.seed)
+        adapter = kind(model, Batch.of(asked.x), asked.seed)
         adapter.overwrite(applied(mending.after.remedies, adapter.value, asked.seed))
     result = model if inplace else mending.model
     if progress is not False:

@@ -16,6 +16,11 @@ def diagnose(
     x: Any,
     y: Any = None,
     *,
+    loss: Any = None,
+    step: Any = None,
+    optimizer: Any = None,
+    steps: int | None = None,
+    causal: bool | None = None,
     likelihood: str | None = None,
     only: Any = None,
     draws: int | None = None,
@@ -29,9 +34,14 @@ def diagnose(
     makes a module. A module is judged with the values that it has, and is never changed.
 
     `x` is an array with one input a row. For a module it may also be a tuple of positional
-    arguments or a dict of keywords. `y` holds targets or class labels, for the first loss.
-    `likelihood` is "gaussian", "bernoulli" or "categorical"; by default
-    it is read from y or from the model's output. `only` lists the paths to judge.
+    arguments, a dict of keywords or an object that holds tensors. Or it is a loader: any other
+    iterable, of (x, y) or of batches that hold their own labels. `y` holds targets or classes.
+
+    `loss(output, y)` is your loss. Without it the model's own is used, or else a guess, which
+    `likelihood` may name: "gaussian", "bernoulli" or "categorical". `step(model, batch)` gives the
+    loss where that takes more than one call. With your `optimizer`, 40 real `steps` are rehearsed
+    on a copy. `causal` says whether an output may read only earlier positions; by default that is
+    read from the targets. `only` lists the paths to judge.
 
     `draws` is the number of starts that are drawn from a network or a factory, by default as many
     as take a few seconds. A network uses at most `rows` rows, by default 32, always with those of
@@ -45,9 +55,9 @@ def diagnose(
     print(induced.diagnose(net, np.eye(4), draws=16))
     ```
     """
-    asked, source = (
-        Examination(x, y, likelihood, only, draws, seed, rows, progress),
-        source_of(model),
+    source = source_of(model)
+    asked = Examination(
+        x, y, likelihood, only, draws, seed, rows, progress, loss, step, optimizer, steps, causal
     )
     return diagnosis_of(source, asked, measure(source, asked))
 

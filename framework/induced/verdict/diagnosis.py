@@ -11,7 +11,7 @@ import pandas as pd
 from induced.findings.finding import Finding
 from induced.measure.profile import Profile
 from induced.networks.network import Network
-from induced.report.words import method_in_words
+from induced.report.words import method_in_words, rehearsal_in_words
 
 _LAYER_FIGURES = "variance", "distance", "gradient", "fluctuation", "dead"
 
@@ -62,6 +62,12 @@ class Diagnosis:
         return self.profile.parameters
 
     @property
+    def rehearsal(self) -> pd.DataFrame | None:
+        """By step: the `loss`, and how far the outputs and the weights have moved. The first is a
+        root mean square, and the second is beside the weights' norm. None without an optimiser."""
+        return self.profile.rehearsal.table if self.profile.rehearsal else None
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """What was not seen or not checked, in sentences."""
         rules: dict[str, list[str]] = {}
@@ -92,6 +98,7 @@ class Diagnosis:
             "rows": profile.rows,
             "notes": self.notes,
             "loss": profile.loss and profile.loss._asdict(),
+            "rehearsal": None if self.rehearsal is None else self.rehearsal.to_dict("list"),
             "layers": {"site": list(sites), "path": list(layers.index)} | by_layer,
         }
         if profile.has_values:
@@ -110,11 +117,14 @@ class Diagnosis:
     def __repr__(self) -> str:
         lines = [f"Verdict: {self.verdict}"]
         for finding in self.findings:
-            lines += [f"  {finding.code}{finding.place}: {finding.message}"]
+            aside = " (a note)" * (finding.severity == "note")
+            lines += [f"  {finding.code}{finding.place}{aside}: {finding.message}"]
             lines += [f"    fix: {finding.fix}"]
         if (loss := self.profile.loss) and not any(f.value == loss.first for f in self.findings):
             lines += [loss.in_words] * math.isfinite(loss.first)
-        return "\n".join([*lines, method_in_words(self.profile), *self.notes])
+        return "\n".join(
+            [*lines, *rehearsal_in_words(self.profile), method_in_words(self.profile), *self.notes]
+        )
 
     def _repr_html_(self) -> str:
         # In a frame, so that the page's styles and the notebook's leave each other alone.

@@ -85,6 +85,15 @@ class Equinox(JaxAdapter):
         module = eqx.nn.inference_mode(self.module, False)
         return Equinox((module, self.state), batched=self.batched)
 
+    def as_optimised(self, optimizer: Any) -> tuple[Any, Any]:
+        def named(path: Any, _: Any) -> str | None:
+            return _dotted(path) if _dotted(path) in self._arrays else None
+
+        return optimizer, jax.tree.map_with_path(named, self.module, is_leaf=_is_state)
+
+    def dropout(self) -> float:
+        return max((float(m.p) for m in self._owners.values() if _is_dropout(m)), default=0)
+
     def signature(self) -> inspect.Signature:
         signature = call_signature(self.module)
         return signature.replace(

@@ -101,6 +101,9 @@ class Linen(JaxAdapter):
     def as_drawn(self, values: Mapping[str, Any]) -> Any:
         return linen.unbox(self._holding(values))
 
+    def as_optimised(self, optimizer: Any) -> tuple[Any, Any]:
+        return optimizer, traverse_util.unflatten_dict({p: p for p in self._arrays}, sep=".")
+
     def signature(self) -> inspect.Signature:
         return jax_common.call_signature(self.module)
 

@@ -82,6 +82,14 @@ class NNX(JaxAdapter):
         module.set_attributes(use_running_average=False, raise_if_not_found=False)
         return NNX(module, batched=self.batched)
 
+    def as_optimised(self, optimizer: Any) -> tuple[Any, Any]:
+        chosen = nnx.to_flat_state(nnx.state(self.model, getattr(optimizer, "wrt", nnx.Param)))
+        paths = [(path, dotted(path)) for path, _ in chosen if dotted(path) in self._arrays]
+        return getattr(optimizer, "tx", optimizer), nnx.from_flat_state(paths)
+
+    def dropout(self) -> float:
+        return max((m.rate for m in self._owners.values() if isinstance(m, nnx.Dropout)), default=0)
+
     def signature(self) -> inspect.Signature:
         return jax_common.call_signature(self.model)
 

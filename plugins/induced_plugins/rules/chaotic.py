@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared.overruling import unless_overruled
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
 )
@@ -41,7 +42,7 @@ def _along(route: Route) -> Iterator[Finding]:
 
 
 RULE = Rule(
-    find,
+    unless_overruled(find),
     needs=("gradient",),
     unless=("symmetric", "not_finite", "no_gradient"),
     explanation=EXPLANATION,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared.overruling import unless_overruled
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
 )
@@ -80,5 +81,9 @@ def _in_branches(profile: Profile) -> Iterator[Finding]:
 
 
 RULE = Rule(
-    find, needs=("variance",), unless=("symmetric",), explanation=EXPLANATION, remedies=rescalings
+    unless_overruled(find),
+    needs=("variance",),
+    unless=("symmetric",),
+    explanation=EXPLANATION,
+    remedies=rescalings,
 )

@@ -1,6 +1,7 @@
 """Gradients that blow up on their way back."""
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared.overruling import unless_overruled
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
 )
@@ -25,7 +26,7 @@ def find(profile: Profile) -> list[Finding]:
 
 
 RULE = Rule(
-    find,
+    unless_overruled(find),
     needs=("gradient",),
     unless=("symmetric", "not_finite", "no_gradient"),
     explanation=EXPLANATION,

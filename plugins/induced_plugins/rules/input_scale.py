@@ -3,7 +3,11 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from induced import Aim, Finding, Profile, Remedy, Rule, Trial, levelled
+from induced_plugins.rules.ordered import SQUEEZE
+from induced_plugins.rules.shared.overruling import unless_overruled
 from induced_plugins.rules.shared.rescaling import (
     input_tables,
     layers_behind,
@@ -19,16 +23,42 @@ from induced_plugins.rules.shared.wording import (
 
 EXPLANATION = """
 The first layer's variance is outside 0.001 to 100, and no normalisation follows it. Activations
-bend at a scale of about 1, so they are then either linear or flat.
+bend at a scale of about 1, so they are then either linear or flat. Or the first layer hardly tells
+the rows apart, because a constant, its own bias or one column of x drowns the rest. A layer norm
+after it does not undo that.
 
-The usual cause is features in their raw units, or pixels from 0 to 255, and the cure is to
-standardise x. `tune` can scale the first layer in its place, but cannot centre the data.
+The usual causes are features in their raw units, such as a column of years, and pixels from 0 to
+255 or divided by 255 twice. The cure is to standardise x. `tune` can scale the first layer in its
+place, but cannot centre the data.
 
 Ignore it for a small embedding that you know to train well with Adam.
 """
+_ONE_COLUMN = 1 - SQUEEZE  # of the mean square of x; the others then differ as little as that
 
 
-def find(profile: Profile) -> Iterator[Finding]:
+def find(profile: Profile) -> list[Finding]:
+    return [*_off_scale(profile), *_drowned(profile)][:1]
+
+
+def _drowned(profile: Profile) -> Iterator[Finding]:
+    route = next(routes(profile), None)
+    if not route or route["fed_by"][0] or route["kind"][0] not in ("map", "norm"):
+        return
+    fix = profile.advice.standardise or "# standardise x, by the whole training set's figures"
+    column, share = profile.widest_column or (0, 0.0)
+    # Batch norm may part the rows again further on.
+    if -np.inf < (distance := np.nanmax([*route["log_distance"], -np.inf])) < np.log(SQUEEZE):
+        message = (
+            "The first layer gives nearly the same for every row: their relative squared distance "
+            "is {}. A constant in x, or the layer's own bias, drowns what differs."
+        )
+        yield route.finding(0, "input_scale", message, distance, fix)
+    elif share > _ONE_COLUMN and route["kind"][0] == "map" and len(route) > 1:
+        message = f"Column {column} of x drowns the others, which have {{}} of its mean square."
+        yield route.finding(0, "input_scale", message, np.log(1 - share), fix)
+
+
+def _off_scale(profile: Profile) -> Iterator[Finding]:
     for route in [route for route in routes(profile) if route.starts_off_scale][:1]:
         variance, advice = route.first_variance, profile.advice
         if advice.standardise and route["kind"][0] != "lookup":
@@ -71,5 +101,9 @@ def _with_position_tables(before: Trial, after: Trial) -> Trial:
 
 
 RULE = Rule(
-    find, needs=("variance",), unless=("symmetric",), explanation=EXPLANATION, remedies=remedies
+    unless_overruled(find),
+    needs=("variance",),
+    unless=("symmetric",),
+    explanation=EXPLANATION,
+    remedies=remedies,
 )

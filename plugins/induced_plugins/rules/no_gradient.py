@@ -1,6 +1,7 @@
 """A parameter that will never learn."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,6 +39,10 @@ _CANNOT_LEARN = {
         "The model never uses {path}, so it will never learn.",
         "# call that layer in the forward pass, or remove it",
     ),
+    "not in the loss": (
+        "The loss does not read the output that {path} serves, so it will never learn.",
+        "# add that output to the loss, or freeze its layers",
+    ),
     "unregistered": (
         "The model uses {path}, but does not list it among its parameters, so an optimiser will "
         "never change it.",
@@ -73,7 +78,8 @@ def find(profile: Profile) -> Iterator[Finding]:
             weights = [path for path in paths if len(table.at[path, "shape"]) > 1] or paths
             path = weights[-1 if status == "cut off" else 0]
             message = message.format(path=path) + and_others(len(paths), "parameter")
-            yield at_parameter(profile, path, "no_gradient", message, len(paths), fix)
+            found = at_parameter(profile, path, "no_gradient", message, len(paths), fix)
+            yield replace(found, severity="risk" if status == "not in the loss" else None)
 
 
 def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:

@@ -1,18 +1,23 @@
-"""A batch in which no label counts."""
+"""Batches in which no label counts, or only one class does."""
 
+import math
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared.wording import at_output
 
 EXPLANATION = """
 Every label is negative, which means "leave out", or lies in the padding. A mean loss over no labels
-is NaN, and one such batch puts NaN into every weight.
+is NaN, and one such batch puts NaN into every weight. The usual causes are a mask that covers the
+answers too, and truncation that cuts them off.
 
-The usual causes are a mask that covers the answers too, and truncation that cuts them off. No start
-mends that.
+Or the loader gives its classes in long runs, so that a batch holds one class. The model then learns
+to give whichever class it saw last. Shuffle the data. Rare classes are no fault, since the order is
+compared with that of the same rows shuffled.
 
-Ignore it if your training loop skips such batches, and diagnose another batch.
+Ignore it if your training loop skips empty batches, or if this loader is only for testing.
 """
+_MANY = 64  # rows; of three or more classes, shuffled data seldom shows only one in so many
 
 
 def find(profile: Profile) -> Iterator[Finding]:
@@ -22,7 +27,17 @@ def find(profile: Profile) -> Iterator[Finding]:
             "A mean loss over no labels is NaN, and nothing is learnt from it."
         )
         fix = "# look at how the labels are masked, and whether truncation cuts off the answers"
-        yield Finding("no_targets", message, int(profile.columns["layer"].max(initial=1)), 0.0, fix)
+        yield at_output(profile, "no_targets", message, 0, fix)
+    elif labels := profile.labels:
+        has_several = profile.loss and profile.loss.constant > math.log(2.5)
+        is_one = labels.classes == 1 and labels.rows >= _MANY and (labels.is_whole or has_several)
+        if labels.is_sorted or is_one:
+            message = (
+                f"The loader gives one class at a time: in its first {labels.rows:,} rows, the "
+                f"class changes {labels.changes:,} times."
+            )
+            fix = "# shuffle the data, as with DataLoader(..., shuffle=True)"
+            yield at_output(profile, "no_targets", message, labels.changes, fix)
 
 
 RULE = Rule(find, needs=("loss",), explanation=EXPLANATION)

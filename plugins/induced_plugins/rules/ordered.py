@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared.overruling import unless_overruled
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
 )
@@ -41,7 +42,7 @@ def find(profile: Profile) -> Iterator[Finding]:
 
 
 RULE = Rule(
-    find,
+    unless_overruled(find),
     needs=("distance",),
     unless=("symmetric", "not_finite"),
     explanation=EXPLANATION,

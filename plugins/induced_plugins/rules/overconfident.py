@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from induced import Finding, Profile, Remedy, Rule, Trial
+from induced_plugins.rules.shared.overruling import unless_overruled
 from induced_plugins.rules.shared.rescaling import (
     input_tables,
     outliers_rescaled,
@@ -112,7 +113,7 @@ def _excess_loss(trial: Trial) -> float:
 
 
 RULE = Rule(
-    find,
+    unless_overruled(find),
     needs=("loss", "variance"),
     unless=("symmetric", "not_finite", "exploding"),
     explanation=EXPLANATION,

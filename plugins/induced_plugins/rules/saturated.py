@@ -8,6 +8,7 @@ import numpy as np
 
 from induced import Aim, Finding, Profile, Remedy, Rule, Trial, levelled
 from induced_plugins.rules import exploding
+from induced_plugins.rules.shared.overruling import unless_overruled
 from induced_plugins.rules.shared.redrawing import switched_on
 from induced_plugins.rules.shared.rescaling import (
     outliers_rescaled,
@@ -98,7 +99,7 @@ def _with_softer_attention(trial: Trial) -> Trial:
 
 
 RULE = Rule(
-    find,
+    unless_overruled(find),
     needs=("flat", "one_hot"),
     unless=("symmetric", "not_finite"),
     explanation=EXPLANATION,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule, Trial, linear_starts
+from induced_plugins.rules.shared.overruling import unless_overruled
 from induced_plugins.rules.shared.route import (
     routes,
 )
@@ -72,7 +73,7 @@ def remedies(trial: Trial, finding: Finding) -> list[Trial]:
 
 
 RULE = Rule(
-    find,
+    unless_overruled(find),
     severity="risk",
     needs=("angle",),
     unless=FAULTS,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared.overruling import unless_overruled
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
 )
@@ -42,5 +43,9 @@ def _along(route: Route) -> Iterator[Finding]:
 
 
 RULE = Rule(
-    find, needs=("variance",), unless=("symmetric",), explanation=EXPLANATION, remedies=rescalings
+    unless_overruled(find),
+    needs=("variance",),
+    unless=("symmetric",),
+    explanation=EXPLANATION,
+    remedies=rescalings,
 )

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from induced import Adapter, Batch, InducedError, Parameter, Recording
+from induced import Adapter, Batch, InducedError, Parameter, Recording, Task
 from induced_plugins.frameworks.pytorch import parallel
 from induced_plugins.frameworks.pytorch.borrowing import (
     EXCLUSIVE,
@@ -24,8 +24,10 @@ from induced_plugins.frameworks.pytorch.borrowing import (
 from induced_plugins.frameworks.pytorch.copying import Refusing, copy_of
 from induced_plugins.frameworks.pytorch.gradients import TorchGradients
 from induced_plugins.frameworks.pytorch.inputs import on_first_that_runs
+from induced_plugins.frameworks.pytorch.learner import TorchLearner
 from induced_plugins.frameworks.pytorch.observer import readable, tensors_in
 from induced_plugins.frameworks.pytorch.parameters import ACCESS_CODE, described
+from induced_plugins.frameworks.pytorch.quiet import Quiet
 from induced_plugins.frameworks.pytorch.recording import hook_modules, record_pass
 
 # Float16 is trained with a loss scale that falls until the gradients fit, and so it is here.
@@ -85,6 +87,16 @@ class Torch(Adapter):
                 yield
         finally:
             torch._C._set_deterministic_algorithms(was_on, warn_only=warned)
+
+    @classmethod
+    @contextlib.contextmanager
+    def reading(cls, loader: Any) -> Iterator[None]:
+        holders = loader, getattr(loader, "sampler", None)
+        generators = (getattr(holder, "generator", None) for holder in holders)
+        with contextlib.ExitStack() as restoring:
+            for own in (own for own in generators if isinstance(own, torch.Generator)):
+                restoring.callback(own.set_state, own.get_state())
+            yield
 
     @classmethod
     def random_seed(cls) -> int:
@@ -160,6 +172,26 @@ class Torch(Adapter):
         like = self._like.new_empty(0, dtype=torch.float64) if double else self._like
         with torch.no_grad():
             return on_first_that_runs(run, batch, like)
+
+    def outputs(self, batch: Batch, values: Mapping[str, Any], seed: int) -> Any:
+        def run(given: Batch) -> Any:
+            with self._lent(values, (), seed), Quiet():
+                if not self.model.training:
+                    self.model.train()
+                result = self.model(*given.arguments, **given.keywords)
+            return readable(torch.as_tensor(Recording.find_output(result)[0])).numpy(force=True)
+
+        with torch.inference_mode(False), torch.enable_grad():  # the model may take gradients
+            return on_first_that_runs(run, batch, self._like)
+
+    def learner(self, task: Task, values: Mapping[str, Any]) -> TorchLearner | None:
+        if self._scripted:  # which cannot be lent stand-ins
+            return None
+        given = dict(self._given.named_parameters(remove_duplicate=False))
+        named, given = (
+            {path: own[path] for path in self._parameters} for own in (self._named, given)
+        )
+        return TorchLearner(self.model, named, given, self._like, task, values)
 
     def row_gradients(self, batch: Batch) -> TorchGradients:
         learning = [path for path, parameter in self._parameters.items() if parameter.trainable]

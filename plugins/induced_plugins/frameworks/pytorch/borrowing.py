@@ -10,7 +10,7 @@ import contextlib
 import copy
 import itertools
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,16 +59,19 @@ def stand_in(own: torch.Tensor, value: Any = None) -> torch.Tensor:
 
 
 @contextlib.contextmanager
-def borrowed(model: nn.Module, stand_ins: Mapping[Any, torch.Tensor], seed: int) -> Iterator[None]:
+def borrowed(
+    model: nn.Module, stand_ins: Mapping[Any, torch.Tensor], seed: int, beside: Sequence[Any] = ()
+) -> Iterator[Copies]:
     """Meanwhile the model has these stand-ins for some of its tensors, and copies of the rest of
-    its state. It runs uncompiled, and talks to no other process."""
+    its state. It runs uncompiled, and talks to no other process. Modules and tensors `beside` it
+    are borrowed too."""
     with EXCLUSIVE, seeded(seed, devices_of(model)), _eagerly():
-        loan = _Loan(model, {id(own): new for own, new in stand_ins.items()})
+        loan = _Loan([model, *beside], {id(own): new for own, new in stand_ins.items()})
         try:
             try:
                 _install(loan.modules, loan.lent)
                 keep_to_this_process(model)
-                yield
+                yield loan.copies
             finally:
                 _install(loan.modules, loan.own)
         finally:
@@ -90,10 +93,11 @@ def _install(modules: list[nn.Module], states: list[dict[str, Any]]) -> None:
 class _Loan:
     """Every module that a model holds, with its `own` attributes and those that it is `lent`."""
 
-    def __init__(self, model: nn.Module, copies: Copies) -> None:
-        self._copies, self._holders = copies, list[Any]()
+    def __init__(self, roots: list[Any], copies: Copies) -> None:
+        self.copies, self._holders = copies, list[Any]()
         self.modules: list[nn.Module] = []
-        self._copied(model)
+        for root in roots:
+            self._copied(root)
         self.lent = [self._copied(vars(module)) for module in self.modules]  # which grows meanwhile
         self.own = [vars(module) for module in self.modules]
         for holder in self._holders:
@@ -103,11 +107,11 @@ class _Loan:
         """Data is copied. What may be in use elsewhere, such as a logger or a lock, is shared."""
         if value is None or isinstance(value, int | float | str):
             return value
-        if id(value) in self._copies:
-            return self._copies[id(value)]
+        if id(value) in self.copies:
+            return self.copies[id(value)]
         kind, new = type(value), value
         if kind in _CONTAINERS:
-            new = self._copies[id(value)] = value.copy()
+            new = self.copies[id(value)] = value.copy()
             if value:
                 self._holders.append(new)
                 for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -123,11 +127,11 @@ class _Loan:
         elif isinstance(value, torch.Generator | np.random.Generator | np.random.RandomState):
             new = copy.deepcopy(value)
         elif _is_record(value) and (new := copy.copy(value)) is not value:
-            self._copies[id(value)] = new
+            self.copies[id(value)] = new
             vars(new).update(self._copied(vars(value)))
         else:
             return value
-        self._copies[id(value)] = new
+        self.copies[id(value)] = new
         return new
 
 

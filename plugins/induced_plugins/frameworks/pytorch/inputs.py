@@ -28,7 +28,7 @@ def on_first_that_runs(run: Callable[[Batch], T], batch: Batch, like: torch.Tens
 
 def forms_of(batch: Batch, like: torch.Tensor) -> Iterator[list[torch.Tensor]]:
     """The least changed first, since time steps may need their digits, and lengths the CPU."""
-    given = [_as_tensor(array, like) for array in batch.arrays]
+    given = [as_tensor(array, like) for array in batch.arrays]
     first = next(i for i, tensor in enumerate(given) if tensor.ndim)
 
     def suited(chosen: Callable[[int, torch.Tensor], bool]) -> list[torch.Tensor]:
@@ -44,7 +44,7 @@ def forms_of(batch: Batch, like: torch.Tensor) -> Iterator[list[torch.Tensor]]:
     yield suited(lambda i, t: True)
 
 
-def _as_tensor(array: Any, like: torch.Tensor) -> torch.Tensor:
+def as_tensor(array: Any, like: torch.Tensor) -> torch.Tensor:
     if isinstance(array, torch.Tensor):
         return array.detach()
     values = np.asarray(array)

@@ -5,24 +5,20 @@ Module hooks alone would miss attention, residual sums and whatever else is no m
 
 import functools
 import math
-import types
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from induced import Recording
 from induced_plugins.frameworks.pytorch import operations
 from induced_plugins.frameworks.pytorch.custom_functions import CustomFunctions, is_inside_function
+from induced_plugins.frameworks.pytorch.quiet import Quiet
 from induced_plugins.frameworks.pytorch.trail import Trail
 
 _QUERIES = 32  # of each head, from which fused attention's weights are computed again
 _HEADS = 4
-_QUESTIONS = frozenset(
-    ["shape", "size", "dim", "ndim", "dtype", "device", "numel", "is_nested", "is_cuda"]
-)
 _SMALL = 2**15  # entries; on fewer, NumPy's calls are the quicker
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -34,17 +30,6 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
             yield item
         elif isinstance(item, list | tuple | dict):
             yield from tensors_in(item)
-
-
-@functools.cache
-def opened(func: Any) -> Any:
-    """A copy of one of PyTorch's Python functions whose inner calls a mode gets to see."""
-    names = func.__globals__ | {"has_torch_function": lambda _: False}
-    copy = types.FunctionType(
-        func.__code__, names, func.__name__, func.__defaults__, func.__closure__
-    )
-    copy.__kwdefaults__ = func.__kwdefaults__
-    return copy
 
 
 def readable(tensor: torch.Tensor) -> torch.Tensor:
@@ -74,8 +59,8 @@ def _in_full_precision(method: F) -> F:
     return cast(F, call)
 
 
-class Observer(TorchFunctionMode):
-    """While it is active, dropout is off. Gradients come back multiplied by `loss_scale`."""
+class Observer(Quiet):
+    """Gradients come back multiplied by `loss_scale`."""
 
     def __init__(self, recording: Recording, loss_scale: float) -> None:
         super().__init__()
@@ -151,23 +136,9 @@ class Observer(TorchFunctionMode):
             self.measure(node, result)
         return node
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        function, keywords = operations.describe(func), kwargs or {}
+    def call(self, func: Any, function: operations.Function, args: Any, keywords: Any) -> Any:
         name = function.name
-        if name in _QUESTIONS:
-            return func(*args, **keywords)
-        if "dropout" in name and keywords.get("p", args[1] if len(args) > 1 else 0.5) < 1:
-            return args[0] if args else keywords["input"]
-        if name == "multi_head_attention_forward" or func is torch.autograd.backward:
-            with self:
-                return opened(func)(*args, **keywords)
-        if name == "scaled_dot_product_attention":
-            named = dict(
-                zip(("query", "key", "value", "attn_mask", "dropout_p", "is_causal"), args)
-            )
-            args, keywords = (), named | keywords | {"dropout_p": 0.0}
-        elif function.kind == "recurrent":
-            args = [0.0 if isinstance(argument, float) else argument for argument in args]
+        self.graph.normalises_rows |= "batch_norm" in name
         tensors = [*tensors_in(args), *tensors_in(keywords)]
         writes = function.writes or keywords.get("inplace")
         if function.is_fresh or _is_transformed() or not (self.is_recording or self.custom.nodes):

@@ -41,6 +41,7 @@ def record_pass(
         for tensor, gradient in observer.strays.items():
             tensor.grad = gradient
     _note_strays(observer, model)
+    recording.dropout = observer.dropout
     readings = recording.readings.values()
     are_finite = all(log < math.inf for log in recording.log_weight_gradients.values())
     return observer.has_met_float16 and not are_finite and all(r.is_finite for r in readings)

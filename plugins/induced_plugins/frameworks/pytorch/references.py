@@ -20,11 +20,11 @@ _HOLDING = (types.FunctionType, types.MethodType, functools.partial, tuple)
 def redirect_functions(holder: dict[Any, Any] | list[Any], copies: Copies) -> None:
     """In place, among the items of a container that is itself a copy."""
     for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-        if isinstance(item, _HOLDING) and (new := _redirected(item, copies)) is not item:
+        if isinstance(item, _HOLDING) and (new := redirected(item, copies)) is not item:
             holder[key] = new
 
 
-def _redirected(value: Any, copies: Copies) -> Any:
+def redirected(value: Any, copies: Copies) -> Any:
     """The value itself, unless it holds something that has been copied."""
     if id(value) in copies:
         return copies[id(value)]
@@ -32,11 +32,24 @@ def _redirected(value: Any, copies: Copies) -> Any:
     if not parts:
         return value
     copies[id(value)] = value  # it may hold itself
-    new = [_redirected(part, copies) for part in parts]
+    new = [redirected(part, copies) for part in parts]
     if not all(map(operator.is_, new, parts)):
         copies[id(value)] = rebuild(new)
     copies[-id(value)] = value  # kept alive, so that nothing else takes its id
     return copies[id(value)]
+
+
+def parts_held_by(function: Any) -> list[Any]:
+    """The modules and trainable tensors that a user's function can reach without being told."""
+    owner = getattr(function, "__self__", function)
+    waiting, seen, found = [function, *getattr(owner, "__dict__", {}).values()], {}, []
+    while waiting:
+        if id(value := waiting.pop()) not in seen:
+            seen[id(value)] = value  # kept alive, so that nothing else takes its id
+            if isinstance(value, torch.nn.Module) or (_is_part(value) and value.requires_grad):
+                found.append(value)
+            waiting += _taken_apart(value)[0]
+    return found
 
 
 def _taken_apart(value: Any) -> tuple[list[Any], Any]:

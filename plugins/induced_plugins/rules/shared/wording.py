@@ -12,6 +12,7 @@ FAULTS = (
     *("uninitialised", "no_targets", "not_finite", "no_gradient", "symmetric", "dead"),
     *("input_scale", "vanishing", "exploding", "ordered", "chaotic", "too_narrow"),
     *("vanishing_gradients", "exploding_gradients", "saturated", "overconfident"),
+    *("wrong_loss", "mixes_rows", "leak", "noisy", "rate_too_high"),
 )
 _OWN_SHARE = 0.1  # of a layer's output; with less from its input, its weights are not the cause
 
@@ -19,6 +20,14 @@ _OWN_SHARE = 0.1  # of a layer's output; with less from its input, its weights a
 def at_signal(profile: Profile, at: Any, code: str, message: str, value: Any, fix: str) -> Finding:
     columns = profile.columns
     return Finding(code, message, int(columns["layer"][at]), float(value), fix, columns["path"][at])
+
+
+def at_output(
+    profile: Profile, code: str, message: str, value: Any, fix: str, severity: str | None = None
+) -> Finding:
+    """Of the model as a whole."""
+    layer = int(profile.columns["layer"].max(initial=1))
+    return Finding(code, message, layer, float(value), fix, severity=severity)
 
 
 def at_parameter(

@@ -1,0 +1,92 @@
+"""What `induced` needs from a library to try out a user's training step."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from induced.core.arrays import Array
+from induced.graph.batch import Batch
+
+
+class Item(NamedTuple):
+    """One batch. `whole` is it as the loader gave it, which is what `step` is called with."""
+
+    x: Batch
+    y: Any
+    whole: Any
+
+
+@dataclass(frozen=True)
+class Task:
+    """The loss is that of `step`, or else of `loss`, or else the model's own, or else `guess`.
+
+    `guess(f, y)` works in NumPy, and gives the loss and its gradient in f.
+    """
+
+    items: tuple[Item, ...]
+    loss: Callable[[Any, Any], Any] | None = None
+    step: Callable[[Any, Any], Any] | None = None
+    optimizer: Any = None
+    guess: Callable[[Array, Array], tuple[float, Array]] | None = None
+
+
+class FirstPass(NamedTuple):
+    """Of the real loss on the first batch, with dropout off."""
+
+    loss: float
+    log_gradients: dict[str, float]  # of their mean squares, by path, where there is one
+    pushes: Array | None = None  # the gradient in f
+    call: Batch | None = None  # what `step` called the model with, where that can be seen
+    has_other_terms: bool = False  # the loss may depend on more than f, as a penalty does
+
+
+class Holding(NamedTuple):
+    """What an optimiser holds, and how it steps."""
+
+    rate: float  # the peak rate of its first group
+    warms_up: bool
+    bits: int  # of the narrowest type among the weights that it steps
+    lacking: tuple[str, ...] = ()  # trainable parameters that no optimiser is seen to hold
+    foreign: int = 0  # tensors that it holds, and that neither the model nor the loss does
+    is_partial: bool = False  # some trainable parameters are not its own
+
+
+class Learner:
+    """A task on one start. It works on copies, so the user's objects stay as they are."""
+
+    def started(self) -> contextlib.AbstractContextManager[Any]:
+        """Around `evaluate`, `step` and `change`, which then begin from the start."""
+        raise NotImplementedError
+
+    def first_pass(self) -> FirstPass | None:
+        """None if there is no loss."""
+        raise NotImplementedError
+
+    def loss_at(self, f: Array) -> tuple[float, Array]:
+        """`task.loss` and its gradient, were the outputs of the first pass these. f may have
+        only the first few rows."""
+        raise NotImplementedError
+
+    def holding(self) -> Holding:
+        """Of the task's optimiser, or of Adam if it has none."""
+        raise NotImplementedError
+
+    def evaluate(self, item: int, seed: int) -> tuple[float, Array | None]:
+        """The loss, and f where it can be seen. The seed decides dropout and other noise."""
+        raise NotImplementedError
+
+    def step(self, item: int, seed: int, factor: float) -> float:
+        """One step at this multiple of the peak rate. Returns the loss before it."""
+        raise NotImplementedError
+
+    def change(self) -> tuple[float, float]:
+        """How far the weights have moved, beside their norm; and the share of the entries with a
+        gradient that have not moved at all."""
+        raise NotImplementedError
+
+    @staticmethod
+    def loss_of(result: Any) -> Any:
+        """What a user's function returned: the loss alone, first in a tuple, or named `loss`."""
+        result = result[0] if isinstance(result, tuple) and result else result
+        return result["loss"] if isinstance(result, dict) else getattr(result, "loss", result)

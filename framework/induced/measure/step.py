@@ -1,0 +1,221 @@
+"""The user's training step on one start: its loss, what its outputs read, and its optimiser."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from induced.adapters.learner import FirstPass, Learner, Task
+from induced.adapters.start import Start
+from induced.core.arrays import Array
+from induced.core.errors import InducedError
+from induced.graph.batch import Batch, is_array, to_numpy
+from induced.graph.calling import ModelRaised, in_one_line, seeded_globals
+from induced.graph.reductions import log_mean_square
+from induced.measure.examination import Examination
+from induced.measure.loss import as_targets
+from induced.measure.one_start import Measured, measure_start, of_parameters_alone
+from induced.measure.profile import Sample
+from induced.training.dependence import leak_of, mixing_of, own_sequence
+from induced.training.guess import Guess, guess_for
+from induced.training.landscape import Landscape, landscape_of
+from induced.training.reach import reach_of
+from induced.training.rehearsal import rehearse
+
+_SAMPLE = 4096
+
+
+class Step:
+    """`measured` is the start under the real loss, if there is one."""
+
+    def __init__(self, start: Start, task: Task, asked: Examination, only: Any) -> None:
+        self.start, self.task, self.asked = start, task, asked
+        self.batch, self.y = task.items[0].x, _targets(task)
+        self._learner: Learner | None = None
+        self.real: FirstPass | None = None
+        if asked.states_the_step or "labels" in self.batch.keywords:
+            self._learner = start.adapter.learner(task, start.values)
+            if self._learner is None and asked.states_the_step:
+                raise InducedError(
+                    "loss, step and optimizer cannot be tried on this model, since it is "
+                    "TorchScript or its library's adapter has no learner. Pass the plain module."
+                )
+            with self.running():
+                self.real = self._learner.first_pass() if self._learner else None
+        self.batch = (self.real and self.real.call) or self.batch
+        try:
+            self.measured = self._measure(self.real, only)
+        except ModelRaised:
+            if task.step is None or self.real is None:
+                raise
+            self.measured = of_parameters_alone(start, only, self.real)  # it is not called with x
+        if self.real and asked.states_the_step:
+            self._note_real_gradients(self.real)
+
+    def _measure(self, real: FirstPass | None, only: Any) -> Measured:
+        batch, size = self.batch, 1.0
+        if (
+            real
+            and real.pushes is not None
+            and np.isfinite(real.pushes).all()
+            and real.pushes.any()
+        ):
+            # At the size of 1, so that float16 keeps them.
+            size = math.exp(log_mean_square(real.pushes) / 2)
+            batch = replace(batch, pushes=real.pushes / size)
+        own = real.loss if real and (self.task.loss or self.task.step) else None
+        found = measure_start(
+            self.start, batch, self.y, self.asked.likelihood, only, self.asked.seed, own
+        )
+        for row in found.signals.values():
+            for name in ("log_gradient", "log_first_gradient"):
+                row[name] += 2 * math.log(size)
+        return found
+
+    def _note_real_gradients(self, real: FirstPass) -> None:
+        has_any = any(log > -math.inf for log in real.log_gradients.values())
+        for path, row in self.measured.parameters.items():
+            if row["learning"] in ("frozen", "unregistered"):
+                continue
+            row["gradient"] = math.exp(real.log_gradients.get(path, -math.inf) / 2)
+            if row["gradient"] != 0:
+                row["is_seen"] = True
+                row["learning"] = "zero factors" if row["learning"] == "zero factors" else "now"
+            elif self.task.step and row["learning"] not in ("after a step", "zero factors"):
+                row["judged"], row["learning"] = False, "not reached"  # another step may train it
+            elif has_any and row["learning"] == "now" and path in self.measured.head_parameters:
+                row["learning"] = "not in the loss"
+
+    def facts(self) -> dict[str, Any]:
+        """Members of a `Profile`."""
+        found, real = dict[str, Any](), self.real
+        found["labels"] = self.asked.feed and self.asked.feed.labels
+        if real and self.asked.states_the_step:
+            found["loss_has_gradient"] = any(g != -math.inf for g in real.log_gradients.values())
+        recording = self.measured.recording
+        f = recording.f if recording else np.zeros(())
+        is_finite = not any(row.get("not_finite") for row in self.measured.parameters.values())
+        if recording and is_finite and f.ndim and f.size and (f < math.inf).all():
+            found |= {"dropout": recording.dropout, "sample": self._sample(f)}
+            with seeded_globals(self.asked.seed), np.errstate(all="ignore"):
+                found |= {"landscape": self._landscape(f)} | self._dependence()
+        if self.task.optimizer is not None and is_finite:
+            with self.running():
+                learner = self.learner()
+                found["optimiser"] = holding = learner.holding()
+                if (steps := self.asked.rehearsed_steps) and not (
+                    holding.lacking and holding.foreign
+                ):
+                    found["rehearsal"] = rehearse(learner, holding, steps, len(self.task.items))
+        return found
+
+    def learner(self) -> Learner:
+        """With the loss that was given, or the model's own, or else a guess."""
+        if self.real and self._learner:
+            return self._learner
+        guess = self._guess()
+        learner = guess and self.start.adapter.learner(
+            replace(self.task, guess=guess), self.start.values
+        )
+        if not learner:
+            raise InducedError(
+                "To take steps there must be a loss, and none can be told from this output and y. "
+                "Give loss=, a function of (output, y), or step=, one of (model, batch)."
+            )
+        return learner
+
+    def _guess(self) -> Guess | None:
+        loss, recording = self.measured.loss, self.measured.recording
+        if self.y is None or not (loss and recording and loss.targets == "y"):
+            return None
+        return guess_for(loss.likelihood, recording.f, self.y, self.measured.is_squashed)
+
+    def _landscape(self, f: Array) -> Landscape | None:
+        y, guess, real = self.y, None if self.real else self._guess(), self.real
+        if guess and y is not None and len(y) == len(f):
+            loss_at = lambda f: guess(f, y[: len(f)])  # noqa: E731
+        elif self.task.loss and self._learner:
+            loss_at = self._learner.loss_at
+        else:
+            return None
+        assert self.measured.recording
+        reach = reach_of(f, self.measured.recording.graph.outputs[0], self._with_last_layer)
+        is_all = not (real and real.has_other_terms)
+        return landscape_of(loss_at, f, reach, y, is_guess=bool(guess), is_all=is_all)
+
+    def _with_last_layer(self, scale: float) -> Array | None:
+        rows, signals = self.measured.parameters, list(self.measured.signals.values())
+        last = (path for at in self.measured.routes[0][-1:] for path in signals[at]["weights"])
+        rng = np.random.default_rng(0)
+        values = {
+            path: scale * rng.normal(size=rows[path]["shape"])
+            for path in last
+            if rows[path].get("role") == "weight"
+        }
+        try:
+            return self._outputs(self.batch, 0, values) if values else None
+        except (RuntimeError, ValueError):  # the model may check its outputs
+            return None
+
+    def _dependence(self) -> dict[str, Any]:
+        """After zero weights have moved, since they would hide what a branch reads."""
+        awake, feed = self.measured.awake, self.asked.feed
+        assert awake is not None
+        pushes = self.real.pushes if self.real else None
+        sequence = own_sequence(self.batch, self.y, pushes, self.asked.causal)
+        given = self._outputs, self.batch, awake.f, awake.graph
+        rows_first = bool(sequence) or bool(feed and feed.rows_first and self.task.step is None)
+        try:
+            leak = sequence and leak_of(*given, sequence)
+            is_time_first = sequence and sequence.time_axis == 0
+            return {
+                "leak": leak,
+                "mixing": None if is_time_first else mixing_of(*given, rows_first),
+            }
+        except (RuntimeError, ValueError, IndexError, AssertionError):
+            return {}  # it takes only some batches, such as those sorted by length
+
+    def _outputs(self, batch: Batch, seed: int, values: Any = None) -> Array:
+        values = {**self.start.values, **self.measured.stepped, **(values or {})}
+        with seeded_globals(self.asked.seed ^ seed):
+            return self.start.adapter.outputs(batch, values, self.asked.seed ^ seed)
+
+    def _sample(self, f: Array) -> Sample:
+        loss, y = self.measured.loss, self.y
+        step = -(-f.size // _SAMPLE) | 1  # odd, so that it seldom stays in one column
+        outputs = f.ravel()[::step].copy()
+        if y is not None and y.size == f.size and not (loss and loss.likelihood == "categorical"):
+            by_output = y.reshape(-1, f.shape[-1] if f.ndim > 1 else 1).astype(float)
+            return Sample(outputs, y.ravel()[::step], by_output.mean(axis=0), by_output.std())
+        if y is not None and y.shape == f.shape[:-1] and loss and loss.likelihood == "categorical":
+            counts = (y >= 0) & (y < f.shape[-1])
+            return Sample(outputs, classes=(f.argmax(axis=-1)[counts], y[counts].astype(int)))
+        return Sample(outputs)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with seeded_globals(self.asked.seed):
+                yield
+        except InducedError:
+            raise
+        except Exception as error:
+            if self.task.step is None:
+                try:
+                    self.start.adapter.call(self.batch, self.start.values, 0, False, False)
+                except Exception as own:
+                    raise ModelRaised.by(own, self.batch) from error
+            what = "step(model, batch)" if self.task.step else "loss(output, y)"
+            what = "The training step" if self.real or not self.asked.states_the_step else what
+            raise ModelRaised(f"{what} failed. {in_one_line(error)}") from error
+
+
+def _targets(task: Task) -> Array | None:
+    """As numbers. Only the user's own loss need know what else they may be."""
+    y = task.items[0].y
+    if y is None or not (task.loss or task.step):
+        return None if y is None else as_targets(y)
+    return to_numpy(y) if is_array(y) and to_numpy(y).dtype.kind in "biuf" else None

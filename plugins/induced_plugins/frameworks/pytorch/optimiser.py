@@ -1,0 +1,56 @@
+"""A user's optimiser: what it holds, and a twin of it that steps stand-ins."""
+
+import collections
+import copy
+import gc
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from induced import InducedError
+from induced_plugins.frameworks.pytorch.references import Copies
+
+
+def optimisers_in(given: Any) -> list[Optimizer]:
+    """One, or a list of them. A scheduler stands for its optimiser."""
+    listed = given if isinstance(given, list | tuple) else [given]
+    found: list[Any] = [
+        each if isinstance(each, Optimizer) else getattr(each, "optimizer", each) for each in listed
+    ]
+    for each in found or [given]:
+        if not isinstance(each, Optimizer):
+            raise InducedError(
+                "For a PyTorch model, optimizer must be a torch.optim.Optimizer that holds its "
+                f"parameters, or a list of them, got {each!r}."
+            )
+    return found
+
+
+def tensors_of(optimisers: Iterable[Optimizer]) -> list[torch.Tensor]:
+    groups = (group for each in optimisers for group in getattr(each, "param_groups", ()))
+    return [tensor for group in groups for tensor in group["params"]]
+
+
+def held_by_any() -> set[int]:
+    """The ids of what every optimiser of this process holds. The user may have several."""
+    return set(map(id, tensors_of(o for o in gc.get_objects() if issubclass(type(o), Optimizer))))
+
+
+def peak_rate(group: dict[str, Any]) -> float:
+    """A scheduler sets `lr` to its first value, and keeps the peak under another name."""
+    return float(next((group[k] for k in ("max_lr", "initial_lr", "lr") if group.get(k)), 0.0))
+
+
+def twin_of(optimiser: Optimizer, copies: Copies) -> Optimizer:
+    """With a copy of its state. Hooks are left out, since they may log or save; and so is a
+    scheduler's wrapper of `step`, which would step the original."""
+    own: dict[str, Any] = {
+        name: collections.OrderedDict() if name.endswith("_hooks") else value
+        for name, value in vars(optimiser).items()
+        if name != "step"
+    }
+    twin = copies[id(optimiser)] = object.__new__(type(optimiser))
+    vars(twin).update(copy.deepcopy(own, copies))
+    return twin

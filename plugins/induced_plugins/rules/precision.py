@@ -1,0 +1,44 @@
+"""A number type that loses the step."""
+
+from collections.abc import Iterator
+
+from induced import Finding, Profile, Rule
+
+EXPLANATION = """
+The weights are of 16 bits, and in the rehearsal they turn NaN at every rate, or most of them never
+move because each step is less than the gap to the next number. Above 90% that is a fault, and above
+half a risk.
+
+In float16, Adam's epsilon and its squared gradients round to 0, and it divides by them. In
+bfloat16, a step below 1 / 256 of a weight is lost. Keep the weights in float32, and use autocast
+for speed.
+
+Ignore it if your real training keeps a float32 copy of the weights, or rounds at random.
+"""
+
+_MOST, _NEARLY_ALL = 0.5, 0.9  # of the weights; the rest can hardly make up for nine in ten
+_FIX = "# keep the weights in float32, and run the model under autocast"
+
+
+def find(profile: Profile) -> Iterator[Finding]:
+    rehearsal, holding = profile.rehearsal, profile.optimiser
+    if not (rehearsal and holding and holding.bits < 32):
+        return
+    if (step := rehearsal.own.broke_at) and all(run.broke_at for run in rehearsal.lower):
+        message = (
+            f"With weights of {holding.bits} bits the loss is not finite at step {step}, and a "
+            "lower rate does not help."
+        )
+        yield Finding("precision", message, 1, step, _FIX)
+    elif rehearsal.unmoved > _MOST:
+        message = (
+            f"{rehearsal.unmoved:.0%} of the weights never moved: in {holding.bits} bits, steps "
+            f"at a rate of {holding.rate:.3g} are rounded away."
+        )
+        severity = "fault" if rehearsal.unmoved > _NEARLY_ALL else "risk"
+        yield Finding("precision", message, 1, rehearsal.unmoved, _FIX, severity=severity)
+
+
+RULE = Rule(
+    find, needs=("rehearsal",), unless=("not_finite", "not_optimised"), explanation=EXPLANATION
+)

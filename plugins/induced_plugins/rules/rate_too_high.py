@@ -1,0 +1,58 @@
+"""A rate at which the rehearsal blows up or collapses."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from induced import Finding, Profile, Rule
+
+EXPLANATION = """
+At your rate the rehearsal's loss turns NaN, rises, or gains less than half of what a lower rate
+gains. Or the outputs cease to follow the input, and a lower rate does better. A short run favours a
+high rate, so one that loses even there is much too high.
+
+Lower the rate or add a warm-up, and let `induced.learning_rate` say how far. The rehearsal takes
+the peak of a schedule, and reaches it within a third of its steps.
+
+Ignore it if your loop clips gradients or warms up by itself, since the rehearsal cannot see that.
+"""
+
+_SURE = 3.0  # standard errors of the difference between two runs on the same batches
+_COLLAPSED = 0.1  # of the spread of the outputs at a lower rate
+
+
+def find(profile: Profile) -> Iterator[Finding]:
+    rehearsal, holding = profile.rehearsal, profile.optimiser
+    assert rehearsal and holding
+    own, start = rehearsal.own, rehearsal.untrained.mean()
+    if not rehearsal.lower or (lower := rehearsal.lower[-1]).broke_at:
+        return
+    gaps = own.late - lower.late
+    is_worse = len(gaps) > 4 and gaps.mean() > _SURE * gaps.std(ddof=1) / math.sqrt(len(gaps))
+    if own.broke_at:
+        what = f"is not finite at step {own.broke_at}"
+    elif np.median(own.late) > start + abs(start) and (gaps > 0).all():
+        what = f"rises from {start:.3g} to {np.median(own.late):.3g}"
+    elif is_worse and own.spread < _COLLAPSED * lower.spread:
+        what = f"stays at {own.late.mean():.3g}, and the outputs cease to follow the input"
+    elif is_worse and rehearsal.LEARNS < rehearsal.fall(lower) - rehearsal.fall(
+        own
+    ) > rehearsal.fall(own):
+        what = f"goes from {start:.3g} to {own.late.mean():.3g}"
+    else:
+        return
+    message = (
+        f"At a rate of {holding.rate:.3g} the loss {what}. At {lower.factor * holding.rate:.3g} it "
+        f"goes from {start:.3g} to {lower.late.mean():.3g}."
+    )
+    fix = f"print(induced.learning_rate(model, {profile.advice.step_arguments}))  # and warm up"
+    yield Finding("rate_too_high", message, 1, holding.rate, fix)
+
+
+RULE = Rule(
+    find,
+    needs=("rehearsal",),
+    unless=("not_finite", "no_targets", "wrong_loss", "precision", "mixes_rows"),
+    explanation=EXPLANATION,
+)

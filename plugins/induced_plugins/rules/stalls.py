@@ -1,0 +1,65 @@
+"""A loss that the rehearsal cannot lower."""
+
+from collections.abc import Iterator
+
+from induced import Finding, Profile, Rule
+
+EXPLANATION = """
+In the rehearsal the loss does not fall by 5% even on one batch that is repeated, at any rate from a
+tenth to 1,000 times yours. Or it does at a higher rate, but at yours it falls by less than 0.02%.
+Below 0.1%, that is a risk. Or it turns NaN at every rate.
+
+It is the net under the faults that no other rule names. The usual causes are a rate that is far too
+low, outputs that are squashed into a narrow range, and a loss that is not connected to what should
+learn.
+
+Ignore it if the model is already trained, or if most of the loss is a constant.
+"""
+
+# Of the loss. At these paces, a halving would take 20,000 and 100,000 steps.
+_SLOW, _STILL = 1e-3, 2e-4
+
+
+def find(profile: Profile) -> Iterator[Finding]:
+    rehearsal, holding = profile.rehearsal, profile.optimiser
+    assert rehearsal and holding
+    fits, steps = rehearsal.on_one_batch, len(rehearsal.table)
+    if (step := rehearsal.own.broke_at) and all(run.broke_at for run in rehearsal.lower):
+        message = f"The loss is not finite at step {step}, and a lower rate does not help."
+        fix = "# look for a log, a root or a division at 0, and for NaN in that batch"
+        yield Finding("stalls", message, 1, step, fix)
+    elif not fits or holding.is_partial:  # another optimiser may be needed too
+        return
+    elif (best := max(fits.values())) < rehearsal.LEARNS:
+        message = (
+            f"Even on one batch, {steps} steps take only {best:.1%} off the loss, at any rate from "
+            f"{min(fits) * holding.rate:.3g} to {max(fits) * holding.rate:.3g}."
+        )
+        fix = "# look for what keeps the outputs from moving, such as a small factor after a norm"
+        yield Finding("stalls", message, 1, best, fix)
+    elif fits[1] < _SLOW and (factor := max(fits, key=lambda each: fits[each])) > 1:
+        message = (
+            f"At a rate of {holding.rate:.3g}, {steps} steps on one batch take only {fits[1]:.3%} "
+            f"off the loss. At {factor * holding.rate:.3g} it falls."
+        )
+        fix = f"print(induced.learning_rate(model, {profile.advice.step_arguments}))"
+        severity = "fault" if fits[1] < _STILL else "risk"
+        yield Finding("stalls", message, 1, fits[1], fix, severity=severity)
+
+
+RULE = Rule(
+    find,
+    needs=("rehearsal",),
+    unless=(
+        "not_finite",
+        "no_targets",
+        "wrong_loss",
+        "precision",
+        "rate_too_high",
+        "not_optimised",
+        "dead",
+        "out_of_reach",
+        "input_scale",
+    ),
+    explanation=EXPLANATION,
+)
