@@ -45,7 +45,7 @@ nav:
       - tutorials/bayesian-prior.md
       - tutorials/from-the-book.md
       - tutorials/write-a-plugin.md
-  - Is it a good start?: [diagnosis.md, findings.md, tuning.md]
+  - Is it a good start?: [diagnosis.md, training.md, findings.md, tuning.md]
   - What does it compute?: [model.md, own-models.md, sampling.md, arviz.md, theory.md, prediction.md]
   - Reference:
       - api.md

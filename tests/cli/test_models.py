@@ -22,6 +22,13 @@ module = Net()
 
 def with_batch():
     return Net(), torch.randn(8, 4), torch.arange(8) % 3
+
+plain = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 3))
+batches = [(x, x[:, :3].argmax(1)) for x in torch.randn(8, 16, 4, generator=torch.manual_seed(0))]
+entropy, hasty = nn.CrossEntropyLoss(), torch.optim.SGD(plain.parameters(), 100)
+
+def whole_step():
+    return {"model": plain, "x": batches, "loss": nn.NLLLoss(), "optimizer": hasty, "steps": 0}
 """
 
 
@@ -46,7 +53,22 @@ def test_a_report_on_a_model(cli, words):
     (finding,) = json.loads(out)["findings"]
     assert (status, finding["code"], finding["where"]) == (1, "overconfident", "head")
     page = Path("report.html").read_text()
-    assert "&lt;b&gt;$x^{$.weight" in page and "<b>$x" not in page and page.count("<img") == 3
+    assert "&lt;b&gt;$x^{$.weight" in page and "<b>$x" not in page and page.count("<img") == 5
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "steps"),
+    [
+        ("plain --loader batches --loss entropy --optimizer hasty --steps 12", "rate_too_high", 12),
+        ("whole_step --no-causal", "wrong_loss", 0),
+    ],
+)
+def test_a_report_on_the_whole_step(cli, words, code, steps):
+    found = json.loads(cli("report", "--json", "--model", *f"models.py:{words}".split())[1])
+    assert [finding["code"] for finding in found["findings"]] == [code]
+    assert len(found["rehearsal"]["loss"] if found["rehearsal"] else []) == steps
+    status, _, error = cli("report", "--loss", "entropy")
+    assert status == 2 and "Give --model too" in error
 
 
 def test_tune_prints_what_changed_and_why(cli):

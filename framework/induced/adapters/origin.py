@@ -33,7 +33,7 @@ class Origin:
     """
 
     is_random = False  # its starts differ
-    site_suffix = ""
+    is_trained, site_suffix = True, ""
 
     def __init__(
         self, model: Any, example: Any, batched: bool | None, remedies: tuple[Remedy, ...]

@@ -12,22 +12,30 @@ import numpy as np
 from induced.adapters.factory import takes_key, without_a_trace
 from induced.adapters.origin import adapter_for
 from induced.cli.common import load_data
-from induced.cli.options import NETWORK_FLAGS
+from induced.cli.options import NETWORK_FLAGS, STEP_FLAGS
 from induced.core.errors import InducedError, unknown
 from induced.graph.batch import Batch
 from induced.graph.calling import in_one_line
+from induced.measure.examination import Examination
 from induced.networks.network import Network
+
+_RETURNED = ("model", "x", "y", "loss", "step", "optimizer", "steps", "causal")
 
 
 class Loaded(NamedTuple):
     model: Any
-    x: Any
-    y: Any
+    asked: Examination
     sentences: list[str]
 
     @property
     def document(self) -> dict[str, Any]:
-        return {"shape": list(Batch.of(self.x).first.shape), "notes": self.sentences}
+        return {"shape": list(Batch.of(self.asked.x).first.shape), "notes": self.sentences}
+
+
+def require_no_step(arguments: Namespace) -> None:
+    for flag in (*STEP_FLAGS, "steps", "causal"):
+        if getattr(arguments, flag) is not None:
+            raise InducedError(f"--{flag} is for your own model. Give --model too.")
 
 
 def _model_file(arguments: Namespace) -> Path:
@@ -56,23 +64,33 @@ def load_model(arguments: Namespace, seed: int) -> Loaded:
         scope = runpy.run_path(str(file), run_name=file.stem)
     except (Exception, SystemExit) as error:
         raise InducedError(f"{file} failed as it was loaded. {in_one_line(error)}") from error
-    if name not in scope:
-        raise unknown(f"name in {file}:", name, (key for key in scope if not key.startswith("_")))
-    model, given = _unpacked(scope[name], name, seed)
-    if arguments.data is None and given:
-        return Loaded(
-            model, given[0], given[1] if len(given) > 1 else None, [f"The batch is from {name}()."]
-        )
-    if arguments.data and Path(arguments.data).suffix.lower() == ".npz":
-        return _with_keywords(model, arguments)
-    data = load_data(
-        Namespace(**vars(arguments) | {"likelihood": None})
-    )  # which needs no target here
-    return Loaded(model, data.x, data.y, data.sentences)
+
+    def named(name: str) -> Any:
+        if name not in scope:
+            raise unknown(f"name in {file}:", name, (k for k in scope if not k.startswith("_")))
+        return scope[name]
+
+    given, sentences = _unpacked(named(name), name, seed), [f"The batch is from {name}()."]
+    for flag in (*STEP_FLAGS, "steps", "causal"):
+        if (value := getattr(arguments, flag)) is not None:
+            given[flag] = named(value) if flag in STEP_FLAGS else value
+    if "loader" in given:
+        if arguments.data is not None:
+            raise InducedError("Give DATA or --loader, not both.")
+        given |= {"x": given.pop("loader"), "y": None}
+        sentences = [f"The batches are from {arguments.loader}."]
+    elif arguments.data and Path(arguments.data).suffix.lower() == ".npz":
+        given["x"], given["y"], sentences = _with_keywords(arguments)
+    elif arguments.data or "x" not in given:
+        data = load_data(Namespace(**vars(arguments) | {"likelihood": None}))  # so with no target
+        given["x"], given["y"], sentences = data.x, data.y, data.sentences
+    model = given.pop("model")
+    options = {key: vars(arguments).get(key) for key in ("likelihood", "only", "draws", "rows")}
+    return Loaded(model, Examination(**given, **options, seed=seed), sentences)
 
 
-def _unpacked(named: Any, name: str, seed: int) -> tuple[Any, tuple[Any, ...]]:
-    """The model, and the (x,) or (x, y) that comes with it."""
+def _unpacked(named: Any, name: str, seed: int) -> dict[str, Any]:
+    """The model, and those of `diagnose`'s arguments that come with it."""
     made = named
     if adapter_for(named) is None and callable(named) and not takes_key(named):
         try:
@@ -81,11 +99,15 @@ def _unpacked(named: Any, name: str, seed: int) -> tuple[Any, tuple[Any, ...]]:
         except Exception as error:
             raise InducedError(f"{name}() failed. {in_one_line(error)}") from error
     if type(made) is tuple and len(made) in (2, 3) and adapter_for(made) is None:
-        return made[0], made[1:]
-    return made if isinstance(made, Network) else named, ()
+        return dict(zip(_RETURNED, made))
+    if isinstance(made, dict) and "model" in made:
+        for key in made.keys() - _RETURNED:
+            raise unknown(f"key from {name}:", key, _RETURNED)
+        return dict(made)
+    return {"model": made if isinstance(made, Network) else named}
 
 
-def _with_keywords(model: Any, arguments: Namespace) -> Loaded:
+def _with_keywords(arguments: Namespace) -> tuple[Any, Any, list[str]]:
     try:
         with np.load(arguments.data) as file:
             keywords = dict(file)
@@ -101,4 +123,4 @@ def _with_keywords(model: Any, arguments: Namespace) -> Loaded:
     )
     # np.savez names the arrays that it is given by position arr_0, arr_1 and so on.
     by_position = all(name.startswith("arr_") for name in keywords)
-    return Loaded(model, tuple(keywords.values()) if by_position else keywords, y, [sentence])
+    return tuple(keywords.values()) if by_position else keywords, y, [sentence]

@@ -4,6 +4,12 @@ import argparse
 import ast
 from typing import Any
 
+STEP_FLAGS = {
+    "loader": "your batches, in place of DATA",
+    "loss": "loss(output, y)",
+    "step": "step(model, batch), which gives the loss",
+    "optimizer": "your optimiser, with which steps are rehearsed",
+}
 NETWORK_FLAGS = {
     "activation": "a name, or NAME:KEY=VALUE,...",
     "prior": "of the weights: a name, or NAME:KEY=VALUE,...",

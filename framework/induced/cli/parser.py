@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from induced.cli.options import NETWORK_FLAGS, literal, with_network
+from induced.cli.options import NETWORK_FLAGS, STEP_FLAGS, literal, with_network
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -62,10 +62,15 @@ def _with_model(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     own.add_argument(
         "--model",
         metavar="FILE.py:NAME",
-        help="a module, a factory, or a function that returns (model, x) or (model, x, y). "
+        help="a module, a factory, or a function that returns (model, x), (model, x, y) or a dict "
+        "of diagnose's arguments. "
         "DATA may then also be an .npz of keyword arguments",
     )
     own.add_argument("--only", action="append", metavar="PATH", help="just this part; repeatable")
+    for flag, what in STEP_FLAGS.items():
+        own.add_argument(f"--{flag}", metavar="NAME", help=f"in the model's file: {what}")
+    own.add_argument("--steps", type=literal, help="of the rehearsal (40); 0 for none")
+    own.add_argument("--causal", action=argparse.BooleanOptionalAction, help="may not read ahead")
     return with_network(parser)
 
 

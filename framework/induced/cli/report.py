@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from induced.cli.common import Data, Outcome, checked_output, load_data, make_network
-from induced.cli.models import load_model
+from induced.cli.models import load_model, require_no_step
 from induced.core import limits
 from induced.core.checks import checked_seed, whole_number
 from induced.core.errors import warn
@@ -15,6 +15,7 @@ from induced.estimates.intervals import Estimate
 from induced.estimates.predictive import make_problem
 from induced.estimates.survey import CHAINS
 from induced.measure.networks import ROWS
+from induced.measure.sources import measure, source_of
 from induced.networks.network import Network
 from induced.report import page
 from induced.report.evidence import gather
@@ -22,7 +23,7 @@ from induced.report.target import WORDS, TargetCheck
 from induced.report.words import rows_in_words
 from induced.sampling.tree import describe
 from induced.tuning.target import check_target
-from induced.verdict.diagnose import diagnose
+from induced.verdict.diagnose import diagnose, diagnosis_of
 from induced.verdict.diagnosis import plain
 
 
@@ -35,10 +36,8 @@ def _of_model(arguments: Namespace) -> Outcome:
     checked_output(arguments, ())
     loaded = load_model(arguments, seed)
     out = checked_output(arguments, ())  # again, now that the model's own imports are known
-    options = {"y": loaded.y, "likelihood": arguments.likelihood, "only": arguments.only}
-    diagnosis = diagnose(
-        loaded.model, loaded.x, draws=arguments.draws, seed=seed, rows=arguments.rows, **options
-    )
+    source = source_of(loaded.model)
+    diagnosis = diagnosis_of(source, loaded.asked, measure(source, loaded.asked))
     command = _command(arguments, {"--seed": seed})
     page.write(page.render(diagnosis, data=loaded.sentences, command=command), out)
     description = diagnosis.description
@@ -48,6 +47,7 @@ def _of_model(arguments: Namespace) -> Outcome:
 
 
 def _of_network(arguments: Namespace) -> Outcome:
+    require_no_step(arguments)
     net, out = make_network(arguments), checked_output(arguments, ())
     most, draws = limits.DRAWS_IN_MEMORY // CHAINS, arguments.draws
     draws = None if draws is None else CHAINS * whole_number("draws", draws, most=most)

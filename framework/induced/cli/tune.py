@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from induced.cli.common import Outcome, load_data, make_network
-from induced.cli.models import load_model
+from induced.cli.models import load_model, require_no_step
 from induced.core.checks import checked_seed
 from induced.measure.examination import Examination
 from induced.measure.priors import NetworkPrior
@@ -17,13 +17,13 @@ from induced.verdict.diagnose import diagnose, diagnosis_of
 def run(arguments: Namespace) -> Outcome:
     seed, prior = checked_seed(arguments.seed), "auto" if arguments.prior == "auto" else None
     if arguments.model is None:
+        require_no_step(arguments)
         model = make_network(Namespace(**vars(arguments) | {"prior": None}) if prior else arguments)
         data = load_data(arguments)
         asked, read = Examination(data.x, only=arguments.only, seed=seed), data.document
     else:
         loaded = load_model(arguments, seed)
-        model, read = loaded.model, loaded.document
-        asked = Examination(loaded.x, loaded.y, arguments.likelihood, arguments.only, seed=seed)
+        model, asked, read = loaded.model, loaded.asked, loaded.document
     mending = mend(model, asked, prior)
     source, remedies = mending.after.source, mending.after.remedies
     code = as_code(source, asked, remedies)

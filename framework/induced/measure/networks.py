@@ -37,7 +37,7 @@ from induced.networks.node import descendants
 ROWS = 32
 _LOSS_DRAWS = 200
 # Starts are run uncompiled, with every weight drawn. These keep that to a few seconds.
-_STARTS, _SECONDS, _FEW_SITES, _MOST_SITES = 3, 1.0, 64, 512
+_STARTS, _SECONDS, _FEW_SITES, _MOST_SITES = 3, 1.0, 16, 512
 _LARGEST = math.log(np.finfo(np.float32).max)
 _OPERATIONS = "flat", "flat_at_both_ends", "one_hot", "copies", "learning", "is_finite", "memory"
 
@@ -51,11 +51,11 @@ def network_profile(net: Network, advice: Advice, asked: Examination) -> Profile
     inputs = as_inputs(asked.x)
     rows = choose_rows(inputs, asked.rows or ROWS)
     x, y = rows.values, _targets(inputs, rows, asked)
-    each = None if asked.draws is None else math.ceil(asked.draws / CHAINS)
-    measured = measure_at_taps(net.root, rows, each, asked.seed, asked.progress)
     unseen = share_between_taps(net.root, x)
     if unseen and (whole := _by_operations(net, advice, replace(asked, x=x, y=y, feed=None))):
-        return replace(whole, rows_given=len(inputs.values), at_taps=measured)
+        return whole
+    each = None if asked.draws is None else math.ceil(asked.draws / CHAINS)
+    measured = measure_at_taps(net.root, rows, each, asked.seed, asked.progress)
     sites, drawn = parameter_sites(net.root, x), measured.survey
     profile, taps = _outline(net, advice, rows, sites, drawn)
     signals = _filled(profile, taps, measured, asked.only)
@@ -82,7 +82,6 @@ def network_profile(net: Network, advice: Advice, asked: Examination) -> Profile
         advice=replace(advice, arguments=arguments, standardise=standardising(x) * is_data),
         at_taps=measured,
         labels=asked.feed and asked.feed.labels,
-        mixing=profile.mixing,
     )
 
 

@@ -41,7 +41,7 @@ class NetworkPrior:
 class ModulePrior:
     """What `from_module` gives."""
 
-    is_random, site_suffix, advice = True, ".z", NetworkAdvice()
+    is_random, is_trained, site_suffix, advice = True, True, ".z", NetworkAdvice()
 
     def __init__(self, net: ModuleNetwork) -> None:
         self.net, self.origin, self.start = net, net.origin, net.root.start

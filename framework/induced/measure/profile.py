@@ -83,9 +83,9 @@ LEARNING = {
 # Members of a profile that may be None, with the reason.
 _OF_THE_STEP = {
     "loss": "For the first loss give y, or likelihood= if the outputs are logits.",
-    "landscape": "To see whether the outputs can reach the targets, give y and loss=.",
-    "loss_has_gradient": "To judge the loss itself, give loss= or step=.",
-    "leak": "The targets are not seen to be later inputs. If they are, pass causal=True.",
+    "landscape": "To judge the loss, give y and loss=.",
+    "loss_has_gradient": "To judge the loss, give y and loss=.",
+    "leak": "Give y, or causal=True if an output may not read later positions.",
     "mixing": "The first axis of x and of the output is not seen to be one of separate rows.",
     "optimiser": "To judge the steps, give optimizer=.",
     "rehearsal": "To judge the steps, give optimizer=.",

@@ -46,6 +46,7 @@ _TYPICAL = (
 
 class Starts(Protocol):
     is_random: bool  # or else it is always the same one
+    is_trained: bool  # as a module is. A network is a prior, and has no step to judge
     site_suffix: str
 
     @property
@@ -112,7 +113,7 @@ def _profile(
     unmeasured = {} if any(inputs_differ(batch)) else dict(ONE_ROW)
     unmeasured |= {} if starts.is_random else {"fluctuation": _ONE_START}
     unmeasured |= {} if first.sees_memory else {"uninitialised": _ONE_START}
-    share, facts = 0.0, step.facts()
+    share, facts = 0.0, step.facts(starts.is_trained)
     if first.recording:
         share = unseen_share(parameters, signals, first.recording)
         notes = [*notes, *unseen_in_words(parameters, signals, first.recording)]

@@ -19,7 +19,7 @@ from induced.measure.examination import Examination
 from induced.measure.loss import as_targets
 from induced.measure.one_start import Measured, measure_start, of_parameters_alone
 from induced.measure.profile import Sample
-from induced.training.dependence import leak_of, mixing_of, own_sequence
+from induced.training.dependence import Leak, leak_of, mixing_of, own_sequence
 from induced.training.guess import Guess, guess_for
 from induced.training.landscape import Landscape, landscape_of
 from induced.training.reach import reach_of
@@ -89,7 +89,7 @@ class Step:
             elif has_any and row["learning"] == "now" and path in self.measured.head_parameters:
                 row["learning"] = "not in the loss"
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self, is_trained: bool) -> dict[str, Any]:
         """Members of a `Profile`."""
         found, real = dict[str, Any](), self.real
         found["labels"] = self.asked.feed and self.asked.feed.labels
@@ -101,7 +101,9 @@ class Step:
         if recording and is_finite and f.ndim and f.size and (f < math.inf).all():
             found |= {"dropout": recording.dropout, "sample": self._sample(f)}
             with seeded_globals(self.asked.seed), np.errstate(all="ignore"):
-                found |= {"landscape": self._landscape(f)} | self._dependence()
+                found |= (
+                    {"landscape": self._landscape(f)} | self._dependence() if is_trained else {}
+                )
         if self.task.optimizer is not None and is_finite:
             with self.running():
                 learner = self.learner()
@@ -169,7 +171,10 @@ class Step:
         given = self._outputs, self.batch, awake.f, awake.graph
         rows_first = bool(sequence) or bool(feed and feed.rows_first and self.task.step is None)
         try:
-            leak = sequence and leak_of(*given, sequence)
+            leak = leak_of(*given, sequence) if sequence else None
+            has_targets = self.y is not None or pushes is not None or self.asked.causal is False
+            if not sequence and (has_targets or awake.f.ndim < 3):
+                leak = Leak(0.0, 1)  # no later position is a target
             is_time_first = sequence and sequence.time_axis == 0
             return {
                 "leak": leak,

@@ -32,6 +32,7 @@ _PANELS = (
 
 
 def depth_plots(profile: Profile, findings: Sequence[Finding]) -> Iterator[Plot]:
+    findings = [finding for finding in findings if finding.where]  # the others have no place
     for title, column, label, caption in _PANELS:
         if np.isfinite(profile.columns[column].astype(float)).any() or column == "log_variance":
             yield figure.plot(

@@ -21,7 +21,7 @@ def output_plots(profile: Profile) -> Iterator[Plot]:
         caption = f"What this start gives on the batch{', beside the targets' * has_targets}."
         yield figure.plot("The outputs", caption, partial(_outputs, sample))
         if sample.classes and len(sample.classes[1]):
-            caption = "How often the start picks each class, and how often it is right to."
+            caption = "How often the start picks each class, and how often that is the target."
             yield figure.plot("The classes", caption, partial(_classes, sample))
     if rehearsal := profile.rehearsal:
         caption = "The loss over real steps on a copy. So short a run cannot show a late blow-up."

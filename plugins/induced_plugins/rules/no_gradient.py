@@ -46,7 +46,7 @@ _CANNOT_LEARN = {
     "unregistered": (
         "The model uses {path}, but does not list it among its parameters, so an optimiser will "
         "never change it.",
-        "# hold it in a ModuleList, a ModuleDict or a Parameter, not in a plain list or tensor",
+        "# make it in __init__, and hold it as a module, a ModuleList or a Parameter",
     ),
 }
 

@@ -1,0 +1,27 @@
+"""Faults of whole training set-ups. benchmarks/training_faults.py confirms each by training."""
+
+import json
+
+import pytest
+from _setups import HEALTHY, SETUPS
+
+import induced
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using a target size")
+# The loss falls a little at every rate, and the harm takes longer than a rehearsal to show.
+MISSED = {"weight decay that outweighs the loss"}
+
+
+@pytest.mark.parametrize("case", SETUPS, ids=lambda case: case.name)
+def test_a_fault_is_named_and_its_twin_is_not(case):
+    found = induced.diagnose(**case.build(True).arguments)
+    json.dumps(found.to_dict(), allow_nan=False)
+    named = [f.code for f in found.findings if f.severity != "note"]
+    assert case.name in MISSED or named[0] in case.codes
+    assert not induced.diagnose(**case.build(False).arguments).findings
+
+
+@pytest.mark.parametrize("case", HEALTHY, ids=lambda case: case.name)
+def test_what_only_looks_like_a_fault(case):
+    found = induced.diagnose(**case.build().arguments)
+    assert not found.findings and found.rehearsal is not None
