@@ -200,7 +200,7 @@ def _with_variables(module):
 
 @planted("Flax Linen", "overconfident", "head")
 def a_head_of_variance_1(faulty):
-    return _with_variables(Encoder(head_std=1.0 if faulty else 0.25)), IDS, np.roll(IDS, -1, 1)
+    return _with_variables(Encoder(head_std=1.0 if faulty else 0.25)), IDS, IDS[::-1]
 
 
 @planted("Flax Linen", "no_gradient", "MultiHeadAttention_0.out.kernel")

@@ -524,7 +524,7 @@ def pixels_divided_by_255_twice(faulty):
     return classify(model, data, optimizer=SGD(model.parameters(), 0.05, momentum=0.9))
 
 
-@fault("stalls", "exploding", "chaotic")
+@fault("noisy", "stalls", "exploding", "chaotic")
 def dropout_of_95_percent(faulty):
     rate = 0.95 if faulty else 0.05
     return classify(mlp(4, 64, lambda: nn.Sequential(nn.ReLU(), nn.Dropout(rate)), 64))

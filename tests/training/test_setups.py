@@ -8,8 +8,6 @@ from _setups import HEALTHY, SETUPS
 import induced
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using a target size")
-# The loss falls a little at every rate, and the harm takes longer than a rehearsal to show.
-MISSED = {"weight decay that outweighs the loss"}
 
 
 @pytest.mark.parametrize("case", SETUPS, ids=lambda case: case.name)
@@ -17,11 +15,12 @@ def test_a_fault_is_named_and_its_twin_is_not(case):
     found = induced.diagnose(**case.build(True).arguments)
     json.dumps(found.to_dict(), allow_nan=False)
     named = [f.code for f in found.findings if f.severity != "note"]
-    assert case.name in MISSED or named[0] in case.codes
+    assert named[0] in case.codes
     assert not induced.diagnose(**case.build(False).arguments).findings
 
 
 @pytest.mark.parametrize("case", HEALTHY, ids=lambda case: case.name)
 def test_what_only_looks_like_a_fault(case):
-    found = induced.diagnose(**case.build().arguments)
+    setup = case.build()  # which keeps any second optimiser alive
+    found = induced.diagnose(**setup.arguments)
     assert not found.findings and found.rehearsal is not None

@@ -205,6 +205,33 @@ def test_what_is_found_with_no_loss_and_no_optimiser():
     assert finding.code == "no_gradient" and "made in the forward pass" in finding.message
 
 
+@pytest.mark.parametrize("before", [nn.ReLU(), nn.Sigmoid(), nn.Softmax(1), nn.Identity()])
+def test_an_activation_before_the_softmax(before):
+    model, is_healthy = nn.Sequential(mlp(2), before, nn.LogSoftmax(1)), type(before) is nn.Identity
+    ways = {"loss": nn.NLLLoss()}, {"step": lambda m, batch: nn.NLLLoss()(m(batch[0]), batch[1])}
+    for way in ways:
+        found = induced.diagnose(model, BATCHES, **way)
+        assert codes(found) == (set() if is_healthy else {"out_of_reach"})
+    if type(before) is nn.Sigmoid:
+        assert found.profile.landscape.reachable == pytest.approx(np.log(1 + 9 / np.e), 1e-3)
+
+
+def test_a_step_that_differentiates_the_model_and_a_lazy_model():
+    def step(model, x):
+        slope = torch.autograd.grad(model(x.requires_grad_()).sum(), x, create_graph=True)[0]
+        return (slope - x.cos()).square().mean()
+
+    lazy = nn.Sequential(nn.LazyLinear(32), nn.Tanh(), nn.LazyLinear(1))
+    found = induced.diagnose(
+        lazy, X[:64, :1], step=step, optimizer=torch.optim.Adam(lazy.parameters(), 1e-2)
+    )
+    assert (
+        not found.findings
+        and found.rehearsal["loss"].iloc[-1] < found.rehearsal["loss"].iloc[0] / 2
+    )
+    assert lazy[0].has_uninitialized_params()
+
+
 def test_masks_with_a_channel_and_an_ignored_label():
     model, images = nn.Conv2d(3, 5, 3, padding=1), torch.randn(4, 3, 8, 8)
     masks = torch.randint(5, (4, 1, 8, 8), dtype=torch.uint8)
@@ -245,7 +272,7 @@ def test_the_rate_suits_a_quadratic_whose_limit_is_known():
     with register_optimizer_step_pre_hook(lambda *_: steps.append(1)):
         found = induced.learning_rate(model, x, y, loss=functional.mse_loss, optimizer=optimiser)
     assert limit / 10 < found.best <= found.highest < limit and len(steps) <= 300
-    assert found.table["loss"].idxmin() == pytest.approx(2 * found.best)
+    assert found.table["steps"].sum() >= len(steps)
     assert found.plot().get_xlabel() == "learning rate"
 
 

@@ -64,8 +64,8 @@ class Learner:
         raise NotImplementedError
 
     def loss_at(self, f: Array) -> tuple[float, Array]:
-        """`task.loss` and its gradient, were the outputs of the first pass these. f may have
-        only the first few rows."""
+        """The loss and its gradient, were the outputs of the first pass these. f may have only
+        the first few rows. It serves `task.loss`, and a step whose `call` was seen."""
         raise NotImplementedError
 
     def holding(self) -> Holding:

@@ -7,6 +7,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
 from jax.ad_checkpoint import checkpoint_name
 from numpyro import handlers
 from numpyro.primitives import Messenger
@@ -19,7 +21,8 @@ from induced.adapters.walk import SITE_TAG
 from induced.graph.batch import Batch, to_numpy
 from induced.graph.routes import parameters_among
 from induced.networks.network import Network
-from induced.networks.passes import TRACING
+from induced.networks.node import is_traced
+from induced.networks.passes import TRACING, wrappers_of
 
 
 class _Naming(Messenger):  # type: ignore[misc]
@@ -27,6 +30,21 @@ class _Naming(Messenger):  # type: ignore[misc]
         is_layer = msg["type"] == "deterministic" and msg["name"] != "f"
         if is_layer and isinstance(msg["value"], jax.core.Tracer):
             msg["value"] = checkpoint_name(msg["value"], SITE_TAG + msg["name"])
+
+
+class _GaussiansByNumPy(Messenger):  # type: ignore[misc]
+    """JAX would take most of a second to compile its generator for each shape."""
+
+    def __init__(self, model: Any, seed: int) -> None:
+        super().__init__(model)
+        self._rng = np.random.default_rng(seed)
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == "sample" and msg["value"] is None:
+            law, shape = wrappers_of(msg["fn"])[-1], msg["fn"].shape(msg["kwargs"]["sample_shape"])
+            if type(law) is dist.Normal and not is_traced((law.loc, law.scale)):
+                units = self._rng.standard_normal(shape, np.float32)
+                msg["value"] = jnp.asarray(np.asarray(law.loc) + np.asarray(law.scale) * units)
 
 
 class TracedNetwork(JaxAdapter):
@@ -53,8 +71,9 @@ class TracedNetwork(JaxAdapter):
         return Start(self, {name: to_numpy(drawn[name]) for name in self._arrays})
 
     def _latents(self, seed: int) -> dict[str, Any]:
+        model = _GaussiansByNumPy(self.model.model, seed)
         with TRACING, handlers.block():
-            sites = handlers.trace(handlers.seed(self.model.model, seed)).get_trace(self.x)
+            sites = handlers.trace(handlers.seed(model, seed)).get_trace(self.x)
         return {
             name: jnp.asarray(site["value"])
             for name, site in sites.items()

@@ -77,7 +77,9 @@ def first_loss(
     nearest = min(guesses, key=lambda guess: abs(guess.first - own), default=None)
     nearest = nearest or Loss("", own, math.nan, "what the model chose")
     is_alike = math.isclose(nearest.first, own, **_ALIKE)
-    if is_users and not is_alike and nearest.has_targets:  # f may be no prediction of y at all
+    if (
+        is_users and not (is_alike and nearest.likelihood) and nearest.has_targets
+    ):  # f may be no prediction of y at all
         return Loss("", own, math.nan, "y")
     return nearest._replace(first=own, constant=nearest.constant if is_alike else math.nan)
 

@@ -139,7 +139,7 @@ class Step:
         y, guess, real = self.y, None if self.real else self._guess(), self.real
         if guess and y is not None and len(y) == len(f):
             loss_at = lambda f: guess(f, y[: len(f)])  # noqa: E731
-        elif self.task.loss and self._learner:
+        elif self._learner and real and (self.task.loss or self._is_supervised(real)):
             loss_at = self._learner.loss_at
         else:
             return None
@@ -147,6 +147,12 @@ class Step:
         reach = reach_of(f, self.measured.recording.graph.outputs[0], self._with_last_layer)
         is_all = not (real and real.has_other_terms)
         return landscape_of(loss_at, f, reach, y, is_guess=bool(guess), is_all=is_all)
+
+    def _is_supervised(self, real: FirstPass) -> bool:
+        """Whether a step only holds one output against y. A critic's loss rightly has no floor."""
+        whole = self.task.items[0].whole
+        is_pair = isinstance(whole, tuple | list) and len(whole) == 2
+        return bool(real.call) and is_pair and not real.has_other_terms
 
     def _with_last_layer(self, scale: float) -> Array | None:
         rows, signals = self.measured.parameters, list(self.measured.signals.values())

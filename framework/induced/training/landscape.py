@@ -28,7 +28,7 @@ class Landscape(NamedTuple):
     distance: float = math.nan  # that the outputs must go to make most of the fall
     size: float = math.nan  # of the outputs: their root mean square
     reachable: float = math.nan  # the least loss of outputs that the model can give
-    floor: float = math.nan  # the least loss of any outputs
+    floor: float = math.nan  # the least loss of any outputs that the loss is meant for
     blocked: float = 0.0  # the share of the gradient that meets outputs stuck at a bound
     wants_beyond: bool = False  # it would have a good part of those go past the bound
     is_linear: bool = False  # in bounded outputs, so that only their bounds give it a floor
@@ -60,13 +60,15 @@ def landscape_of(
             return found._replace(endless=losses[-1]) if reach.is_known else found
         if falls.max() > 0 and len(losses) < len(steps):
             found = found._replace(distance=steps[(falls >= 0.9 * falls.max()).argmax()])
-        is_bounded = (reach.least, reach.most) != (-math.inf, math.inf)
-        if is_bounded or not falls.max() > _FLAT * abs(found.start):
+        if reach.in_words or not falls.max() > _FLAT * abs(found.start):
             found = found._replace(reachable=_least(at, reach, f))
-        if is_bounded:
-            found = _at_bounds(found._replace(floor=_least(at, Reach(), f)), reach, f, gradient)
+        if reach.in_words:
             free = _along_a_line(at, Reach(), f, gradient, loss, steps)
-            found = found._replace(is_linear=_has_no_end(loss - free, free[-1]))
+            floor = _least(at, Reach(), f)
+            found = _at_bounds(found, reach, f, gradient)._replace(
+                floor=floor if floor > -1e-6 else _least(at, reach.looser, f),
+                is_linear=_has_no_end(loss - free, free[-1]),
+            )
         differ = y is not None and y.shape[:1] >= f.shape[:1] and (y[: len(f)] != y[:1]).any()
         is_unpaired = differ and math.isclose(loss, swapped, rel_tol=1e-5) and _pushes_alike(at, f)
         return found._replace(ignores_rows=bool(is_unpaired))
@@ -89,7 +91,7 @@ def _along_a_line(
 
     A likelihood with a free variance has no floor either, but on a line it overshoots its mean.
     """
-    z, downhill = reach.free(f), -np.sign(reach.pulled_back(f, gradient))
+    z, downhill = reach.inner(f), -np.sign(reach.pulled_back(f, gradient))
     losses = [loss]
     for step in steps:
         now = at(reach.outputs(z + f.dtype.type(step) * downhill))[0]
@@ -108,22 +110,24 @@ def _has_no_end(falls: Array, last: float) -> bool:
 
 def _least(at: LossAt, reach: Reach, f: Array) -> float:
     """By Rprop, which needs no rate. NaN unless it settles."""
-    z, steps, before = reach.free(f), np.full_like(f, 0.1), np.zeros_like(f)
+    z, steps, before = reach.inner(f), np.full_like(f, 0.1), np.zeros_like(f)
     losses = []
     for _ in range(_DESCENT):
         loss, gradient = at(f := reach.outputs(z))
         losses.append(loss)
         signs = np.sign(reach.pulled_back(f, gradient))
+        signs[((z <= reach.least) & (signs > 0)) | ((z >= reach.most) & (signs < 0))] = 0
         steps *= np.where(signs * before > 0, 2, np.where(signs * before < 0, 0.5, 1))
         before = np.where(signs * before < 0, 0, signs)
-        z = (f if type(reach) is Reach else z) - steps * before
+        z = (z - steps * before).clip(reach.least, reach.most)
     least, earlier = np.min(losses), np.min(losses[: 3 * _DESCENT // 4])
     return float(least) if earlier - least <= 0.01 * (losses[0] - least) else math.nan
 
 
 def _at_bounds(found: Landscape, reach: Reach, f: Array, gradient: Array) -> Landscape:
-    is_stuck = ((f == reach.least) | (f == reach.most)) & (gradient != 0)
-    is_outward = is_stuck & ((f == reach.least) == (gradient > 0))
+    z, gradient = reach.inner(f), reach.pulled_back(f, gradient)
+    is_stuck = reach.is_stuck(z) & (gradient != 0)
+    is_outward = is_stuck & ((z == reach.least) == (gradient > 0))
     blocked = np.square(gradient[is_stuck & ~is_outward]).sum() / np.square(gradient).sum()
     wants_beyond = bool(is_outward.sum() > is_stuck.sum() / 3)
     return found._replace(bounds=reach.in_words, blocked=blocked, wants_beyond=wants_beyond)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -11,12 +11,13 @@ from induced.core.arrays import Array
 from induced.graph.graph import Node
 
 _HUGE, _UNBOUNDED = 1e8, 1e5  # the last layer's weights; outputs past which there is no bound
+_CERTAIN = 20.0  # scores this far apart leave a float no doubt, as those of a masked class do
 _LINEAR = ("map", "sum", "gain", "pool", "lookup")
 
 
 @dataclass(frozen=True)
 class Reach:
-    """Outputs as a function of free numbers z. By default they lie between two bounds."""
+    """Outputs as a function of numbers z that lie between two bounds. By default they are z."""
 
     least: float = -math.inf
     most: float = math.inf
@@ -24,13 +25,20 @@ class Reach:
 
     @property
     def in_words(self) -> str:
+        """Empty if they can be anything."""
         if self.most == math.inf:
-            return f"are never below {self.least:.3g}"
+            return f"are never below {self.least:.3g}" * (self.least > -math.inf)
         if self.least == -math.inf:
             return f"are never above {self.most:.3g}"
         return f"lie between {self.least:.3g} and {self.most:.3g}"
 
-    def free(self, f: Array) -> Array:
+    @property
+    def looser(self) -> "Reach":
+        """For a loss that takes only outputs of this kind: all of that kind."""
+        return Reach(0, 1) if self.least >= 0 and self.most <= 1 else self
+
+    def inner(self, f: Array) -> Array:
+        """z."""
         return f
 
     def outputs(self, z: Array) -> Array:
@@ -38,41 +46,46 @@ class Reach:
 
     def pulled_back(self, f: Array, gradient: Array) -> Array:
         """The gradient in z."""
-        is_held = ((f <= self.least) & (gradient > 0)) | ((f >= self.most) & (gradient < 0))
-        return np.where(is_held, 0, gradient)
+        return gradient
+
+    def is_stuck(self, z: Array) -> Array:
+        return np.asarray((z == self.least) | (z == self.most))
 
 
 @dataclass(frozen=True)
 class _Chances(Reach):
+    """A softmax of z, or its logarithm. Bounded scores are counted from the least of their row."""
+
     axis: int = -1
+    are_logs: bool = False
 
     @property
     def in_words(self) -> str:
-        return "are probabilities that sum to 1"
-
-    def free(self, f: Array) -> Array:
-        return np.asarray(np.log(f.clip(1e-30)))
-
-    def outputs(self, z: Array) -> Array:
-        return np.asarray(special.softmax(z, self.axis).clip(1e-30))
-
-    def pulled_back(self, f: Array, gradient: Array) -> Array:
-        return np.asarray(f * (gradient - (f * gradient).sum(self.axis, keepdims=True)))
-
-
-@dataclass(frozen=True)
-class _LogChances(Reach):
-    axis: int = -1
+        kind = "are the logarithms of probabilities" if self.are_logs else "are probabilities"
+        if self.most < math.inf:
+            return f"{kind} from scores that differ by at most {self.most:.3g}"
+        return f"{kind} from scores that are cut off below" if self.least == 0 else kind
 
     @property
-    def in_words(self) -> str:
-        return "are the logarithms of probabilities"
+    def looser(self) -> Reach:
+        return replace(self, least=-math.inf, most=math.inf)
+
+    def inner(self, f: Array) -> Array:
+        logs = f if self.are_logs else np.log(f.clip(1e-30))
+        return np.asarray(logs - logs.min(self.axis, keepdims=True) if self.least == 0 else logs)
 
     def outputs(self, z: Array) -> Array:
-        return np.asarray(special.log_softmax(z, self.axis))
+        logs = special.log_softmax(super().outputs(z), self.axis)
+        return np.asarray(logs if self.are_logs else np.exp(logs).clip(1e-30))
 
     def pulled_back(self, f: Array, gradient: Array) -> Array:
-        return np.asarray(gradient - np.exp(f) * gradient.sum(self.axis, keepdims=True))
+        chances, by_log = (np.exp(f), gradient) if self.are_logs else (f, f * gradient)
+        return np.asarray(by_log - chances * by_log.sum(self.axis, keepdims=True))
+
+    def is_stuck(self, z: Array) -> Array:
+        """Some score is always the least, so only a tie shows a bound."""
+        ties = (z == self.least).sum(self.axis, keepdims=True)
+        return np.asarray((z == self.least) & (ties > 1) & (ties < z.shape[self.axis]))
 
 
 def reach_of(f: Array, node: Node, with_last_layer: Callable[[float], Array | None]) -> Reach:
@@ -81,10 +94,11 @@ def reach_of(f: Array, node: Node, with_last_layer: Callable[[float], Array | No
     if node.layer in _LINEAR:
         return Reach()
     for axis in (axis for axis in range(f.ndim - 1, 0, -1) if f.shape[axis] > 1):
-        if f.min() >= 0 and np.allclose(f.sum(axis), 1, atol=0.02):
-            return _Chances(0, 1, axis=axis)
-        if f.max() <= 0 and np.allclose(special.logsumexp(f, axis), 0, atol=0.02):
-            return _LogChances(most=0, axis=axis)
+        are_logs = f.max() <= 0 and np.allclose(special.logsumexp(f, axis), 0, atol=0.02)
+        if are_logs or (f.min() >= 0 and np.allclose(f.sum(axis), 1, atol=0.02)):
+            free = _Chances(axis=axis, are_logs=bool(are_logs))
+            is_plain = all(parent.unmoved.layer in _LINEAR for parent in node.parents)
+            return free if is_plain else _with_bounded_scores(free, f, with_last_layer(_HUGE))
     if node.argument and node.argument.unmoved.layer in _LINEAR:
         extremes = [with_last_layer(scale) for scale in (_HUGE, -_HUGE)]
         seen = np.array([f, *(each for each in extremes if each is not None)])
@@ -92,3 +106,16 @@ def reach_of(f: Array, node: Node, with_last_layer: Callable[[float], Array | No
             seen = np.where(np.abs(seen) > _UNBOUNDED, np.copysign(math.inf, seen), seen)
             return Reach(float(seen.min()), float(seen.max()))
     return Reach(is_known=False)
+
+
+def _with_bounded_scores(free: _Chances, f: Array, extreme: Array | None) -> Reach:
+    """Under huge weights, scores that an activation bounds all lie at one end or the other."""
+    bounded = replace(free, least=0)
+    if extreme is not None:
+        scores = bounded.inner(extreme)
+        span = float(scores.max())
+        if 0 < span < _CERTAIN and (np.minimum(scores, span - scores) < 0.01 * span).mean() > 0.9:
+            return replace(bounded, most=span)
+    scores = bounded.inner(f)
+    is_cut_off = bounded.is_stuck(scores).any(free.axis).mean() > 0.5 and scores.max() < _CERTAIN
+    return bounded if is_cut_off else free

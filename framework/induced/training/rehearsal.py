@@ -10,13 +10,14 @@ import pandas as pd
 
 from induced.adapters.learner import Holding, Learner
 from induced.core.arrays import Array
+from induced.graph.reductions import log_mean_square
 
 STEPS = 40
 LEAST_STEPS = 10  # with fewer, a loss that does not fall says nothing
 _PLAIN_FALL = 0.3  # of the loss; with less, a lower rate is tried too
 _ALIKE = 0.1  # outputs whose spread is less of their size may have ceased to follow the input
 _LOWER = (0.1, 0.01, 0.001)
-_ON_ONE_BATCH = (1.0, 10.0, 100.0, 1000.0, 0.1)
+_ON_ONE_BATCH = (1.0, 10.0, 100.0, 1e3, 1e5, 0.1)
 
 
 class Run(NamedTuple):
@@ -42,6 +43,7 @@ class Rehearsal:
     own: Run
     lower: tuple[Run, ...]
     on_one_batch: dict[float, float]  # by factor: the share of its loss that went, up to LEARNS
+    spread: float  # of the start's outputs over the rows
     unmoved: float  # the share of the weights with a gradient that no step changed
 
     LEARNS: ClassVar = 0.05  # of the loss. Any model that can learn takes this much off one batch
@@ -84,7 +86,7 @@ def rehearse(learner: Learner, holding: Holding, steps: int, batches: int) -> Re
                 break
     columns = {"loss": own.losses, "outputs_moved": moves[:, 0], "weights_moved": moves[:, 1]}
     table = pd.DataFrame(columns, pd.RangeIndex(1, steps + 1, name="step"))
-    return Rehearsal(table, untrained, own, tuple(lower), fits, float(moves[-1, 2]))
+    return Rehearsal(table, untrained, own, tuple(lower), fits, _spread(first), float(moves[-1, 2]))
 
 
 def run_at(
@@ -102,9 +104,7 @@ def run_at(
             losses[i] = loss
             after_step(i)
         f = learner.evaluate(0, 0)[1]
-        if f is None or not f.ndim:
-            return Run(factor, losses, math.nan, math.nan)
-        return Run(factor, losses, _size(f - f.mean(axis=0)), _size(f))
+        return Run(factor, losses, _spread(f), math.nan if f is None else _size(f))
 
 
 def _fit_one_batch(learner: Learner, factors: Array) -> float:
@@ -122,5 +122,11 @@ def _fall(untrained: Array, run: Run) -> float:
     return float((untrained.mean() - run.late.mean()) / (np.abs(untrained).mean() or 1))
 
 
+def _spread(f: Array | None) -> float:
+    with np.errstate(all="ignore"):
+        return math.nan if f is None or not f.ndim or len(f) < 2 else _size(f - f.mean(axis=0))
+
+
 def _size(values: Array) -> float:
-    return float(np.sqrt(np.mean(np.square(values[np.isfinite(values)], dtype=float))))
+    finite = values[np.isfinite(values)]
+    return math.exp(log_mean_square(finite) / 2)

@@ -15,11 +15,13 @@ from induced.measure.priors import NetworkPrior
 from induced.measure.sources import source_of
 from induced.measure.step import Step
 
-_RUNS, _STEPS, _WARM_UP = 15, 20, 4
-_GRID = 10 ** (1 / 3)
-_HELD_OUT = 8  # batches, where there are more than a run uses
-# A short run ends before a high rate has done its harm, so it picks about a grid step too high.
-_CAUTION = 2.0
+_BUDGET = 300  # steps
+_SCOUTS, _SCOUT_STEPS, _FINALISTS = 8, 12, 4
+_GRID, _DECADE = 10 ** (1 / 3), 3
+_HELD_OUT = 8  # batches, where the loader has more than twice as many
+# A short run ends before a high rate has done its harm. On the benchmark's tasks, its pick is on
+# average this many times a full run's.
+_CAUTION = 4 / 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +29,8 @@ class LearningRate:
     """`best` is the rate to start from, and `highest` the highest that is safe.
 
     Both are peak rates of the optimiser's first group, and the other groups keep their ratios to
-    it. `table` has the `loss` after a short run, by `rate`, and `start` is the loss before it.
+    it. `table` has, by `rate`, the `loss` after a run of so many `steps`, and `start` is the loss
+    before any.
     """
 
     best: float
@@ -38,7 +41,7 @@ class LearningRate:
     def __repr__(self) -> str:
         return (
             f"Start from a rate of {self.best:.2g}, and go no higher than {self.highest:.2g}. "
-            f"That is from {len(self.table)} runs of {_STEPS} steps, each with a warm-up."
+            f"That is from {len(self.table)} short runs, each with a warm-up."
         )
 
     def plot(self, axes: Any = None) -> Any:
@@ -48,7 +51,8 @@ class LearningRate:
         axes = axes or plt.subplots(figsize=(5.5, 3.5), layout="constrained")[1]
         losses = self.table["loss"]
         top = self.start + (self.start - losses.min()) / 2
-        axes.semilogx(losses.where(losses <= top), "o-", label=f"after {_STEPS} steps")
+        for steps, own in losses.groupby(self.table["steps"].to_numpy()):
+            axes.semilogx(own.where(own <= top), "o-", label=f"after {steps} steps")
         if len(beyond := losses.index[~(losses <= top)]):
             axes.plot(beyond, [top] * len(beyond), "x", color="tab:red", label="blew up")
         axes.axhline(self.start, color="grey", linestyle=":", label="before")
@@ -99,47 +103,59 @@ def _search(learner: Learner, batches: int) -> LearningRate:
         raise InducedError("The optimiser holds the parameters of another model. Make it anew.")
     if not holding.rate > 0:
         raise InducedError("The optimiser has no rate to vary. Give it one above 0.")
-    scored = range(_STEPS, min(batches, _STEPS + _HELD_OUT)) or range(min(batches, _HELD_OUT))
-    steps = np.arange(_STEPS)
-    ramp = np.minimum((steps + 1) / _WARM_UP, (_STEPS - steps) / (_STEPS - _WARM_UP + 1))
+    trained = batches - _HELD_OUT * (batches > 2 * _HELD_OUT)
+    scored = range(trained, batches) or range(min(batches, _HELD_OUT))
+    runs: list[tuple[float, float, int]] = []
 
-    def after(factors: Any) -> float:
-        with learner.started():
-            for i, factor in enumerate(factors):
-                if not math.isfinite(learner.step(i % batches, i, factor)):
-                    return math.inf
-            found = float(np.mean([learner.evaluate(item, item)[0] for item in scored]))
-        return found if math.isfinite(found) else math.inf
-
-    start, losses = after([]), dict[int, float]()
-    while len(losses) < _RUNS and (place := _next_place(losses, start)) is not None:
-        losses[place] = after(_GRID**place * ramp)
-    pick = min(losses, key=lambda place: losses[place])
-    if not losses[pick] < start:
-        raise InducedError(
-            f"No rate from {holding.rate * _GRID ** min(losses):.2g} to "
-            f"{holding.rate * _GRID ** max(losses):.2g} lowers the loss. Run induced.diagnose with "
-            "the same arguments."
+    def after(place: int, steps: int) -> float:
+        rising, falling = (
+            np.arange(1, steps + 1) / (steps / 5),
+            np.arange(steps, 0, -1) / (0.8 * steps),
         )
-    table = pd.DataFrame(
-        {"loss": [losses[place] for place in sorted(losses)]},
-        pd.Index(holding.rate * _GRID ** np.array(sorted(losses), float), name="rate"),
-    )
+        with learner.started():
+            factors = enumerate(_GRID**place * np.minimum(rising, falling).clip(max=1))
+            is_finite = all(
+                math.isfinite(learner.step(i % trained, i, each)) for i, each in factors
+            )
+            loss = np.mean([learner.evaluate(i, i)[0] for i in scored]) if is_finite else math.inf
+        runs.append(
+            (holding.rate * _GRID**place, float(loss) if math.isfinite(loss) else math.inf, steps)
+        )
+        return runs[-1][1]
+
+    with learner.started():
+        start = float(np.mean([learner.evaluate(i, i)[0] for i in scored]))
+    scouts = {0: after(0, _SCOUT_STEPS)}
+    while len(scouts) < _SCOUTS and (place := _next_decade(scouts, start)) is not None:
+        scouts[place] = after(place, _SCOUT_STEPS)
+    steps, near = (_BUDGET - _SCOUT_STEPS * len(scouts)) // _FINALISTS, _least(scouts)
+    finalists = {place: after(place, steps) for place in (near - 1, near)}
+    while len(finalists) < _FINALISTS:
+        is_higher = _least(finalists) >= near and finalists[near] < start
+        place = max(finalists) + 1 if is_higher else min(finalists) - 1
+        finalists[place] = after(place, steps)
+    table = pd.DataFrame(sorted(runs), columns=["rate", "loss", "steps"]).set_index("rate")
+    pick = _least(finalists)
+    if not finalists[pick] < start:
+        raise InducedError(
+            f"No rate from {table.index.min():.2g} to {table.index.max():.2g} lowers the loss. Run "
+            "induced.diagnose with the same arguments."
+        )
     top = holding.rate * _GRID**pick
-    # The pick itself is safe only if the next rate up is no cliff.
-    has_room = start - losses.get(pick + 1, math.inf) > 0.8 * (start - losses[pick])
-    return LearningRate(top / _CAUTION, top if has_room else top / _CAUTION, table, start)
+    if start - finalists.get(pick + 1, math.inf) > 0.8 * (start - finalists[pick]):
+        return LearningRate(top / _CAUTION, top, table, start)
+    return LearningRate(top / _GRID, top / _GRID**0.5, table, start)  # back from the cliff
 
 
-def _next_place(losses: dict[int, float], start: float) -> int | None:
-    """On the grid: by decades until the least loss is enclosed, and then beside it."""
-    if not losses:
-        return 0
-    best, low, high = min(losses, key=lambda place: losses[place]), min(losses), max(losses)
+def _least(losses: dict[int, float]) -> int:
+    return min(losses, key=lambda place: losses[place])
+
+
+def _next_decade(losses: dict[int, float], start: float) -> int | None:
+    """Until the least loss has a worse one on either side."""
+    best, low, high = _least(losses), min(losses), max(losses)
     # A rate that is far too low leaves the loss as it was, and one that is too high raises it.
     has_harmed = losses[high] > losses[best] + max(start - losses[best], 0.01 * abs(start)) / 4
-    if not has_harmed and math.isfinite(losses[high]):
-        return high + 3
-    if best == low or not losses[best] < start:
-        return low - 3
-    return next((best + d for d in (1, -1, 2, -2) if best + d not in losses), None)
+    if not has_harmed and losses[high] < 2 * abs(start):
+        return high + _DECADE
+    return low - _DECADE if best == low or not losses[best] < start else None

@@ -44,13 +44,15 @@ def _drowned(profile: Profile) -> Iterator[Finding]:
     route = next(routes(profile), None)
     if not route or route["fed_by"][0] or route["kind"][0] not in ("map", "norm"):
         return
-    fix = profile.advice.standardise or "# standardise x, by the whole training set's figures"
+    if route["is_readout"][0] and not profile.advice.standardise:  # so x is not at fault
+        return
+    fix = profile.advice.standardise or profile.advice.recentre()
     column, share = profile.widest_column or (0, 0.0)
     # Batch norm may part the rows again further on.
     if -np.inf < (distance := np.nanmax([*route["log_distance"], -np.inf])) < np.log(SQUEEZE):
         message = (
             "The first layer gives nearly the same for every row: their relative squared distance "
-            "is {}. A constant in x, or the layer's own bias, drowns what differs."
+            "is {}. x is tiny beside the layer's bias, or is mostly a constant."
         )
         yield route.finding(0, "input_scale", message, distance, fix)
     elif share > _ONE_COLUMN and route["kind"][0] == "map" and len(route) > 1:

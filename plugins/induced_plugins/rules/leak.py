@@ -28,7 +28,9 @@ def find(profile: Profile) -> Iterator[Finding]:
             "An output reads its own target: when later positions of a row are changed, the "
             f"earlier outputs change too, by {ahead:.2g} times as much as the later ones."
         )
-        fix = "# mask later positions: with is_causal=True, a boolean mask, or one of 0 and -inf"
+        fix = (
+            "# mask attention by booleans or -inf, pad convolutions on the left, run loops one way"
+        )
         yield at_output(profile, "leak", message, ahead, fix)
     elif not (shift or ahead):  # a model that reads both ways may be meant to rebuild its input
         message = "Each output's target is the token that it has just read, so it need only copy."

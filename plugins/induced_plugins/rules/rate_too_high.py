@@ -47,6 +47,8 @@ def find(profile: Profile) -> Iterator[Finding]:
         f"goes from {start:.3g} to {lower.late.mean():.3g}."
     )
     fix = f"print(induced.learning_rate(model, {profile.advice.step_arguments}))  # and warm up"
+    if rehearsal.fall(lower) < 0:
+        fix = "# no rate lowers the loss, so check the sign of the optimiser's steps"
     yield Finding("rate_too_high", message, 1, holding.rate, fix)
 
 

@@ -6,18 +6,18 @@ from induced import Finding, Profile, Rule
 
 EXPLANATION = """
 In the rehearsal the loss does not fall by 5% even on one batch that is repeated, at any rate from a
-tenth to 1,000 times yours. Or it does at a higher rate, but at yours it falls by less than 0.02%.
-Below 0.1%, that is a risk. Or it turns NaN at every rate.
+tenth to 100,000 times yours. Or it does at a higher rate, but at yours it falls by less than 0.02%.
+Or it turns NaN at every rate. It is a risk if it falls by less than 0.1%, or if it hardly falls
+while the outputs cease to follow the input.
 
 It is the net under the faults that no other rule names. The usual causes are a rate that is far too
-low, outputs that are squashed into a narrow range, and a loss that is not connected to what should
-learn.
+low, too much weight decay, and outputs that are squashed into a narrow range.
 
 Ignore it if the model is already trained, or if most of the loss is a constant.
 """
-
 # Of the loss. At these paces, a halving would take 20,000 and 100,000 steps.
 _SLOW, _STILL = 1e-3, 2e-4
+_COLLAPSED = 0.1  # of the start's spread, which training should widen
 
 
 def find(profile: Profile) -> Iterator[Finding]:
@@ -45,6 +45,14 @@ def find(profile: Profile) -> Iterator[Finding]:
         fix = f"print(induced.learning_rate(model, {profile.advice.step_arguments}))"
         severity = "fault" if fits[1] < _STILL else "risk"
         yield Finding("stalls", message, 1, fits[1], fix, severity=severity)
+    elif rehearsal.own.spread < _COLLAPSED * rehearsal.spread:
+        message = (
+            f"In {steps} steps the loss hardly falls, and the outputs cease to follow the input: "
+            f"their spread over the rows goes from {rehearsal.spread:.2g} to "
+            f"{rehearsal.own.spread:.2g}."
+        )
+        fix = "# lower the weight decay, and check that each x comes with its own y"
+        yield Finding("stalls", message, 1, rehearsal.own.spread, fix, severity="risk")
 
 
 RULE = Rule(
@@ -60,6 +68,7 @@ RULE = Rule(
         "dead",
         "out_of_reach",
         "input_scale",
+        "no_gradient",
     ),
     explanation=EXPLANATION,
 )

@@ -57,6 +57,8 @@ def _faults(profile: Profile) -> Iterator[tuple[str, float, str]]:
             "# check its sign; whether it wants log_softmax of these outputs; and that the "
             "targets of a binary loss lie between 0 and 1"
         )
+        if profile.sample and (y := profile.sample.targets) is not None:
+            message += f" The targets run from {y.min():g} to {y.max():g}."
         yield message, found.endless, fix
     elif found.ignores_rows:
         message = (

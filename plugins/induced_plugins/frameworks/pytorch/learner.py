@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -35,6 +35,7 @@ class TorchLearner(Learner):
         values: Mapping[str, Any],
     ) -> None:
         self._model, self._named, self._given, self._like = model, named, given, like
+        self._calls = 0  # that the last step made to the model
         self._task, self._values, self._devices = task, values, devices_of(model)
         self._beside = parts_held_by(task.loss) + parts_held_by(task.step)
         self._learning = {path: own for path, own in given.items() if own.requires_grad}
@@ -77,7 +78,13 @@ class TorchLearner(Learner):
                 self._result = Batch.map_arrays(torch.Tensor.detach, result)
                 alone = self.loss_of(self._loss(self._result, self._targets(0, f)))
                 has_others = alone.requires_grad or len(Recording.find_outputs(result)) > 1
-            return FirstPass(loss.item(), logs, pushes, call, has_others)
+            elif call and self._calls == 1:
+                self._result = Batch.map_arrays(torch.Tensor.detach, result)
+                has_others = True
+                with contextlib.suppress(RuntimeError):  # it may differentiate f in x
+                    has_others = self._step_on(self._result).requires_grad
+                has_others |= len(Recording.find_outputs(result)) > 1
+            return FirstPass(loss.item(), logs, pushes, call, has_others or self._calls > 1)
 
     def loss_at(self, f: Any) -> tuple[float, Any]:
         own = _output_of(self._result)
@@ -89,16 +96,21 @@ class TorchLearner(Learner):
             tensor = tensor[: len(f)] if tensor.shape[:1] == own.shape[:1] else tensor
             return tensor.to(dtype) if tensor.dtype == own.dtype else tensor
 
-        with self.started() if self._beside else torch.inference_mode(False), torch.enable_grad():
+        is_borrowed = self._beside or self._task.step
+        with self.started() if is_borrowed else torch.inference_mode(False), torch.enable_grad():
             new = torch.tensor(f, dtype=dtype, device=own.device, requires_grad=True)
             result = Batch.map_arrays(lambda t: new.clone() if t is own else cut(t), self._result)
-            loss: Any = self._loss if self._beside else self._task.loss
-            value = self.loss_of(loss(result, Batch.map_arrays(cut, self._targets(0, own)))).mean()
+            if self._task.step:
+                value = self._step_on(result)
+            else:
+                loss: Any = self._loss if self._beside else self._task.loss
+                y = Batch.map_arrays(cut, self._targets(0, own))
+                value = self.loss_of(loss(result, y)).mean()
             return value.item(), _to_numpy(torch.autograd.grad(value, new)[0])
 
     def holding(self) -> Holding:
         held = optimiser.tensors_of(self._optimisers) or list(self._learning.values())
-        bits = min((8 * tensor.element_size() for tensor in held), default=32)
+        bits = min((8 * tensor.dtype.itemsize for tensor in held), default=32)
         if not self._optimisers:
             return Holding(1e-3, False, bits)
         modules = (part for part in self._beside if isinstance(part, nn.Module))
@@ -197,10 +209,11 @@ class TorchLearner(Learner):
 
     def _run_step(self, whole: Any) -> tuple[Any, Any, Batch | None]:
         calls: list[tuple[Any, Batch | None]] = [(None, None)]
+        self._calls = 0
 
         def note(_: Any, arguments: Any, keywords: Any, result: Any) -> None:
             batch = Batch(arguments, keywords).map(lambda array: as_tensor(array, self._like))
-            f = _output_of(result)
+            f, self._calls = _output_of(result), self._calls + 1
             if f is not None and f.requires_grad and any(array.ndim for array in batch.arrays):
                 calls.append((result, batch))
 
@@ -208,6 +221,11 @@ class TorchLearner(Learner):
         with self._model.register_forward_hook(note, with_kwargs=True):
             loss = torch.as_tensor(self.loss_of(self._step(self._model, batch))).mean()
         return loss, *calls[-1]
+
+    def _step_on(self, result: Any) -> torch.Tensor:
+        """The step's loss, were this the model's result."""
+        vars(self._model)["forward"] = lambda *_, **__: result  # until the loan ends
+        return cast(torch.Tensor, self._run_step(self._task.items[0].whole)[0])
 
     def _targets(self, item: int, f: torch.Tensor) -> Any:
         y = self._task.items[item].y
