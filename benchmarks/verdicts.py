@@ -1,9 +1,13 @@
-"""Are the verdicts right, and what do they cost? Stock models, planted faults, time and memory."""
+"""Are the verdicts right, and what do they cost? Stock models, planted faults, time and memory.
+
+With the argument `steps`, just the faults of whole training set-ups.
+"""
 
 import gc
 import subprocess
 import sys
 
+import _training_faults
 import psutil
 import torch
 from _planted import PLANTED
@@ -22,19 +26,16 @@ def build(name, wide):
     return STOCK[name](wide)
 
 
+def loss_of(result, _):
+    f = getattr(result, "logits", result[0] if type(result) is tuple else result).flatten(0, -2)
+    return torch.nn.functional.cross_entropy(f, torch.zeros(len(f), dtype=torch.long))
+
+
 def training_pass(model, x):
     """One forward and backward pass, as a training step has."""
     model.zero_grad()
     result = model(**x) if isinstance(x, dict) else model(*x) if isinstance(x, tuple) else model(x)
-    f = (
-        result.logits
-        if hasattr(result, "logits")
-        else result[0]
-        if type(result) is tuple
-        else result
-    )
-    f = f.flatten(0, -2)
-    torch.nn.functional.cross_entropy(f, torch.zeros(len(f), dtype=torch.long)).backward()
+    loss_of(result, None).backward()
 
 
 def memory(name, job):
@@ -60,25 +61,26 @@ def print_memory(name, job):
 def time_ratio(model, x, y):
     calls = {
         "verdict": lambda: induced.diagnose(model, x, y),
+        "with a loss": lambda: induced.diagnose(model, x, y, loss=loss_of),
         "pass": lambda: training_pass(model, x),
     }
     times = median_seconds(calls, rounds=3)
-    return times["verdict"] / times["pass"], times["pass"]
+    return times["verdict"] / times["pass"], times["with a loss"] / times["pass"], times["pass"]
 
 
 def stock_models():
-    print("| model | parameters | verdict | time | memory | small: verdict | pass | time |")
-    print("|---|---|---|---|---|---|---|---|")
+    print("| model | parameters | verdict | time | with loss= | memory | small | pass | time |")
+    print("|---|---|---|---|---|---|---|---|---|")
     for name in STOCK:
         wide, small = build(name, wide=True), build(name, wide=False)
         count = sum(parameter.numel() for parameter in wide[0].parameters())
-        ratio, (small_ratio, seconds) = time_ratio(*wide)[0], time_ratio(*small)
+        (ratio, with_loss, _), (small_ratio, _, seconds) = time_ratio(*wide), time_ratio(*small)
         verdicts = codes(induced.diagnose(*wide)), codes(induced.diagnose(*small))
         del wide
         share = memory(name, "verdict") / memory(name, "pass")
         print(
-            f"| {name} | {count / 1e6:.0f}M | {verdicts[0]} | {ratio:.1f} | {share:.1f} "
-            f"| {verdicts[1]} | {1000 * seconds:.0f} ms | {small_ratio:.1f} |",
+            f"| {name} | {count / 1e6:.0f}M | {verdicts[0]} | {ratio:.1f} | {with_loss:.1f} "
+            f"| {share:.1f} | {verdicts[1]} | {1000 * seconds:.0f} ms | {small_ratio:.1f} |",
             flush=True,
         )
 
@@ -95,8 +97,11 @@ def planted_faults():
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if sys.argv[1:] == ["steps"]:
+        _training_faults.main()
+    elif sys.argv[1:]:
         print_memory(*sys.argv[1:])
     else:
         stock_models()
         planted_faults()
+        _training_faults.main()

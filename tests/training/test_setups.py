@@ -1,4 +1,4 @@
-"""Faults of whole training set-ups. benchmarks/training_faults.py confirms each by training."""
+"""Faults of whole training set-ups. benchmarks/verdicts.py confirms each by training."""
 
 import json
 

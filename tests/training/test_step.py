@@ -71,11 +71,14 @@ def test_so_it_is_with_optax():
     assert "a guessed loss" in repr(found[-1])
 
 
-def test_gradients_are_those_of_the_real_loss():
+@pytest.mark.parametrize("penalty", [0, 0.01])
+def test_gradients_are_those_of_the_real_loss(penalty):
     model = mlp(3)
 
     def loss(f, y):
-        return ENTROPY(f, y, label_smoothing=0.1) + 0.01 * model[0].weight.square().sum()
+        return ENTROPY(f, y, label_smoothing=0.1) + (
+            penalty and penalty * model[0].weight.square().sum()
+        )
 
     found, hidden = induced.diagnose(model, X[:32], Y[:32], loss=loss), model[0](X[:32])
     hidden.retain_grad()

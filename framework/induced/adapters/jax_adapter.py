@@ -39,7 +39,6 @@ class JaxAdapter(Adapter):
     """
 
     takes_batch: ClassVar[bool] = True  # the library's own custom
-    compiles: ClassVar[bool] = True  # which pays only if it is run many times
     axis_name: Any = "induced_inputs"  # under which batch norm finds the other inputs
 
     def __init__(
@@ -200,7 +199,6 @@ class _Program:
 
     def __init__(self, adapter: JaxAdapter, batch: Batch) -> None:
         self.is_logits = self.has_loss = False
-        self.compiles = adapter.compiles
 
         def outputs(one: Batch, values: dict[str, Any]) -> list[Any]:
             result = adapter.apply(values, one, None, None)
@@ -290,4 +288,4 @@ class _Program:
                 by_node |= {node.index: nodes[node.index] for node in own}
             return (ends[0], loss), seen, (by_weight, by_node)
 
-        return jax.jit(both_ways) if self.compiles else both_ways
+        return jax.jit(both_ways)

@@ -35,7 +35,8 @@ class FirstPass(NamedTuple):
     """Of the real loss on the first batch, with dropout off."""
 
     loss: float
-    log_gradients: dict[str, float]  # of their mean squares, by path, where there is one
+    # Of their mean squares, by path. None if they all come from `pushes`, which spares a pass.
+    log_gradients: dict[str, float] | None
     pushes: Array | None = None  # the gradient in f
     call: Batch | None = None  # what `step` called the model with, where that can be seen
     has_other_terms: bool = False  # the loss may depend on more than f, as a penalty does

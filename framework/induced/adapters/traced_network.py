@@ -50,7 +50,7 @@ class _GaussiansByNumPy(Messenger):  # type: ignore[misc]
 class TracedNetwork(JaxAdapter):
     """Its parameters are the model's latent sites that weigh or shift f."""
 
-    compiles, is_random, is_trained, site_suffix = False, True, False, ""
+    is_random, is_trained, site_suffix = True, False, ""
 
     def __init__(self, net: Network, batch: Batch, advice: Advice, seed: int) -> None:
         """`seed` is that of the first start, which also shows what the parameters are."""

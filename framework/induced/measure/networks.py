@@ -36,8 +36,8 @@ from induced.networks.node import descendants
 
 ROWS = 32
 _LOSS_DRAWS = 200
-# Starts are run uncompiled, with every weight drawn. These keep that to a few seconds.
-_STARTS, _SECONDS, _FEW_SITES, _MOST_SITES = 3, 1.0, 16, 512
+# Starts are compiled unrolled, and have every weight drawn. These keep that to a few seconds.
+_STARTS, _SECONDS, _FEW_SITES, _MOST_SITES = 3, 1.0, 32, 512
 _LARGEST = math.log(np.finfo(np.float32).max)
 _OPERATIONS = "flat", "flat_at_both_ends", "one_hot", "copies", "learning", "is_finite", "memory"
 

@@ -73,14 +73,21 @@ class Step:
         for row in found.signals.values():
             for name in ("log_gradient", "log_first_gradient"):
                 row[name] += 2 * math.log(size)
+        if real and real.log_gradients is None and found.recording:
+            logs = found.recording.log_weight_gradients.items()
+            own_logs = {
+                p: log + 2 * math.log(size) for p, log in logs if p not in found.head_parameters
+            }
+            self.real = real._replace(log_gradients=own_logs)
         return found
 
     def _note_real_gradients(self, real: FirstPass) -> None:
-        has_any = any(log > -math.inf for log in real.log_gradients.values())
+        logs = real.log_gradients or {}
+        has_any = any(log > -math.inf for log in logs.values())
         for path, row in self.measured.parameters.items():
             if row["learning"] in ("frozen", "unregistered"):
                 continue
-            row["gradient"] = math.exp(real.log_gradients.get(path, -math.inf) / 2)
+            row["gradient"] = math.exp(logs.get(path, -math.inf) / 2)
             if row["gradient"] != 0:
                 row["is_seen"] = True
                 row["learning"] = "zero factors" if row["learning"] == "zero factors" else "now"
@@ -94,7 +101,9 @@ class Step:
         found, real = dict[str, Any](), self.real
         found["labels"] = self.asked.feed and self.asked.feed.labels
         if real and self.asked.states_the_step:
-            found["loss_has_gradient"] = any(g != -math.inf for g in real.log_gradients.values())
+            found["loss_has_gradient"] = any(
+                g != -math.inf for g in (real.log_gradients or {}).values()
+            )
         recording = self.measured.recording
         f = recording.f if recording else np.zeros(())
         is_finite = not any(row.get("not_finite") for row in self.measured.parameters.values())

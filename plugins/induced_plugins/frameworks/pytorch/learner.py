@@ -66,25 +66,38 @@ class TorchLearner(Learner):
             loss, result, call = self._run(0)
             if loss is None:
                 return None
-            f = _output_of(result)
+            f, is_alone = _output_of(result), False
+            if f is not None and (self._loss or (call and self._calls == 1)):
+                self._result = Batch.map_arrays(torch.Tensor.detach, result)
+                with contextlib.suppress(RuntimeError):  # a step may differentiate f in x
+                    pushes = self._pushes_if_alone()
+                    is_alone = pushes is not None
+                    if is_alone and np.isfinite(pushes).all() and pushes.any():
+                        return FirstPass(loss.item(), None, pushes, call)
             if is_pushed := f is not None and f.requires_grad and not f.is_leaf:
                 f.retain_grad()
             self._backward(loss)
             gradients = ((path, lent.grad) for path, lent in self._lent.items())
             logs = {path: _log_mean_square(grad) for path, grad in gradients if grad is not None}
             pushes = _to_numpy(f.grad) if is_pushed and f.grad is not None else None
-            has_others = False
-            if self._loss and f is not None:
-                self._result = Batch.map_arrays(torch.Tensor.detach, result)
-                alone = self.loss_of(self._loss(self._result, self._targets(0, f)))
-                has_others = alone.requires_grad or len(Recording.find_outputs(result)) > 1
-            elif call and self._calls == 1:
-                self._result = Batch.map_arrays(torch.Tensor.detach, result)
-                has_others = True
-                with contextlib.suppress(RuntimeError):  # it may differentiate f in x
-                    has_others = self._step_on(self._result).requires_grad
-                has_others |= len(Recording.find_outputs(result)) > 1
-            return FirstPass(loss.item(), logs, pushes, call, has_others or self._calls > 1)
+            return FirstPass(loss.item(), logs, pushes, call, not is_alone)
+
+    def _pushes_if_alone(self) -> Any:
+        """The gradient in f, if the loss depends on nothing else that can learn."""
+        own, leaves = _output_of(self._result), dict[Any, Any]()
+
+        def free(tensor: torch.Tensor) -> torch.Tensor:
+            leaf = tensor.detach().requires_grad_(tensor.is_floating_point())
+            return leaves.setdefault(tensor, leaf).clone()
+
+        result = Batch.map_arrays(free, self._result)
+        loss = self._step_on(result) if self._step else self._loss_of(result, self._targets(0, own))
+        if [id(leaf) for leaf in _leaves_of(loss)] != [id(leaves[own])]:
+            return None
+        return _to_numpy(torch.autograd.grad(loss, leaves[own])[0])
+
+    def _loss_of(self, result: Any, y: Any) -> torch.Tensor:
+        return cast(torch.Tensor, torch.as_tensor(self.loss_of(self._loss(result, y))).mean())
 
     def loss_at(self, f: Any) -> tuple[float, Any]:
         own = _output_of(self._result)
@@ -201,7 +214,7 @@ class TorchLearner(Learner):
         )
         f, loss = _output_of(result), Recording.find_loss(result, batch)
         if self._loss:
-            loss = torch.as_tensor(self.loss_of(self._loss(result, self._targets(item, f)))).mean()
+            loss = self._loss_of(result, self._targets(item, f))
         elif loss is None and self._task.guess:
             value, gradient = self._task.guess(_to_numpy(f), _to_numpy(self._targets(item, f)))
             loss = value + ((f - f.detach()) * torch.as_tensor(gradient).to(f.device)).sum()
@@ -233,20 +246,26 @@ class TorchLearner(Learner):
 
     def _backward(self, loss: torch.Tensor) -> None:
         """The user's code may reach tensors that were not lent. Their gradients are put back."""
-        lent, waiting, seen = set(map(id, self._copies.values())), [loss.grad_fn], set[Any]()
-        strays = {}
-        while waiting:
-            if (node := waiting.pop()) is not None and node not in seen:
-                seen.add(node)
-                waiting += [following for following, _ in node.next_functions]
-                if (leaf := getattr(node, "variable", None)) is not None and id(leaf) not in lent:
-                    strays[leaf], leaf.grad = leaf.grad, None
+        lent = set(map(id, self._copies.values()))
+        strays = {leaf: leaf.grad for leaf in _leaves_of(loss) if id(leaf) not in lent}
+        for leaf in strays:
+            leaf.grad = None
         try:
             if loss.requires_grad:
                 torch.autograd.backward(loss)
         finally:
             for leaf, gradient in strays.items():
                 leaf.grad = gradient
+
+
+def _leaves_of(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    waiting, seen = [tensor.grad_fn], set[Any]()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+            if (leaf := getattr(node, "variable", None)) is not None:
+                yield leaf
 
 
 def _output_of(result: Any) -> Any:

@@ -1,11 +1,10 @@
-"""Is a training step judged rightly? `python benchmarks/training_faults.py [part of a name]`.
+"""Is a training step judged rightly? A part of verdicts.py.
 
 Each set-up is also trained, without induced, to confirm that its fault spoils it. The held-out
 error is a share of wrong answers or of the variance, a perplexity, or a loss: lower is better.
 """
 
 import itertools
-import sys
 import warnings
 
 import equinox as eqx
@@ -154,7 +153,6 @@ def healthy(cases):
     print(f"\nOf {len(cases)} healthy set-ups, {confirmed} learn. Those that are not ok: {alarms}.")
 
 
-if __name__ == "__main__":
-    part = " ".join(sys.argv[1:])
+def main(part=""):
     faults([case for case in SETUPS if part in case.name])
     healthy([case for case in HEALTHY if part in case.name])
