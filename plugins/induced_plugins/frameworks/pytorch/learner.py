@@ -88,7 +88,7 @@ class TorchLearner(Learner):
 
         def free(tensor: torch.Tensor) -> torch.Tensor:
             leaf = tensor.detach().requires_grad_(tensor.is_floating_point())
-            return leaves.setdefault(tensor, leaf).clone()
+            return cast(torch.Tensor, leaves.setdefault(tensor, leaf).clone())
 
         result = Batch.map_arrays(free, self._result)
         loss = self._step_on(result) if self._step else self._loss_of(result, self._targets(0, own))
@@ -97,7 +97,7 @@ class TorchLearner(Learner):
         return _to_numpy(torch.autograd.grad(loss, leaves[own])[0])
 
     def _loss_of(self, result: Any, y: Any) -> torch.Tensor:
-        return cast(torch.Tensor, torch.as_tensor(self.loss_of(self._loss(result, y))).mean())
+        return torch.as_tensor(self.loss_of(self._loss(result, y))).mean()
 
     def loss_at(self, f: Any) -> tuple[float, Any]:
         own = _output_of(self._result)
