@@ -235,6 +235,14 @@ def test_a_step_that_differentiates_the_model_and_a_lazy_model():
     assert lazy[0].has_uninitialized_params()
 
 
+def test_what_is_no_loader_and_how_much_of_one_is_read():
+    model, rows = mlp(2), X[:6].reshape(3, 2, 20).numpy()
+    expected = induced.diagnose(model, rows).layers
+    assert induced.diagnose(model, [list(each) for each in rows]).layers.equals(expected)
+    batches = iter(BATCHES)
+    assert induced.diagnose(model, batches).ok and len(list(batches)) == len(BATCHES) - 1
+
+
 def test_masks_with_a_channel_and_an_ignored_label():
     model, images = nn.Conv2d(3, 5, 3, padding=1), torch.randn(4, 3, 8, 8)
     masks = torch.randint(5, (4, 1, 8, 8), dtype=torch.uint8)

@@ -37,6 +37,7 @@ class Examination:
     steps: int | None = None
     causal: bool | None = None
     feed: Feed | None = None
+    least_batches: int = 1  # to keep; otherwise only those that a rehearsal needs
 
     def __post_init__(self) -> None:
         if isinstance(self.y, int | float):
@@ -67,7 +68,7 @@ class Examination:
         if is_loader(self.x):
             if self.y is not None:
                 raise InducedError("A loader brings its own targets, as (x, y). Leave y out.")
-            own["feed"] = feed = read_loader(self.x, max(self.steps or 0, STEPS), self.seed)
+            own["feed"] = feed = read_loader(self.x, self._batches, self.seed)
             x, own["y"] = feed.items[0][:2]
             own["x"] = (
                 x.first
@@ -78,6 +79,10 @@ class Examination:
     @property
     def rehearsed_steps(self) -> int:
         return 0 if self.optimizer is None else STEPS if self.steps is None else self.steps
+
+    @property
+    def _batches(self) -> int:
+        return max(self.rehearsed_steps, self.least_batches)
 
     @property
     def states_the_step(self) -> bool:
@@ -96,7 +101,7 @@ class Examination:
             ]
         )
 
-    def tasks(self, is_trained: bool = False) -> Iterator[tuple[Task, list[str]]]:
+    def tasks(self) -> Iterator[tuple[Task, list[str]]]:
         """The batches, and other forms to try should the model refuse them; each with its notes."""
         batch, y = Batch.of(self.x), labels_in(self.x) if self.y is None else self.y
         if hasattr(self.x, "columns") and y is not None:
@@ -113,8 +118,8 @@ class Examination:
         if batch.rows > most and is_paired and (self.step is None or is_array(x)):
             first = rows_of(whole, np.linspace(0, batch.rows - 1, most).round().astype(int))
             rest = attempts[0][0][1:]
-            if is_lone and batch.rows > _MOST_ROWS and (is_trained or self.rehearsed_steps):
-                rest = minibatches(whole, max(self.rehearsed_steps, STEPS), self.seed)
+            if is_lone and batch.rows > _MOST_ROWS and self._batches > 1:
+                rest = minibatches(whole, self._batches, self.seed)
             note = f"Of the {batch.rows:,} rows, {most} were used, evenly spread."
             attempts.insert(0, ((first, *rest), [note]))
         for items, notes in attempts:

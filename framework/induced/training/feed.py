@@ -48,6 +48,8 @@ def is_loader(x: Any) -> bool:
 
 
 def _is_batch(item: Any) -> bool:
+    if type(item) is list and all(isinstance(part, np.ndarray) for part in item):
+        return len({part.shape for part in item}) > 1  # rows of one length are a nest of numbers
     is_nest = isinstance(item, tuple | list | Mapping) or is_record(item)
     return is_nest and any(array.shape for array in arrays_in(item))
 
@@ -85,8 +87,8 @@ def as_item(given: Any) -> Item:
 
 
 def labels_in(x: Any) -> Any:
-    labels = x.get("labels") if isinstance(x, Mapping) else getattr(x, "y", None)
-    return labels if is_array(labels) and not hasattr(x, "columns") else None
+    labels = x.get("labels") if isinstance(x, Mapping) else is_record(x) and getattr(x, "y", None)
+    return labels if is_array(labels) else None
 
 
 def minibatches(item: Item, count: int, seed: int) -> tuple[Item, ...]:

@@ -18,7 +18,7 @@ from induced.measure.step import Step
 _BUDGET = 300  # steps
 _SCOUTS, _SCOUT_STEPS, _FINALISTS = 8, 12, 4
 _GRID, _DECADE = 10 ** (1 / 3), 3
-_HELD_OUT = 8  # batches, where the loader has more than twice as many
+_BATCHES, _HELD_OUT = 40, 8  # the latter where the loader has more than twice as many
 # A short run ends before a high rate has done its harm. On the benchmark's tasks, its pick is on
 # average this many times a full run's.
 _CAUTION = 4 / 3
@@ -84,9 +84,11 @@ def learning_rate(
     source = source_of(model)
     if isinstance(source, NetworkPrior):
         raise InducedError("learning_rate takes a module, and this is a prior over many.")
-    asked = Examination(x, y, seed=seed, loss=loss, step=step, optimizer=optimizer)
+    asked = Examination(
+        x, y, seed=seed, loss=loss, step=step, optimizer=optimizer, least_batches=_BATCHES
+    )
     errors = []
-    for task, _ in asked.tasks(is_trained=True):
+    for task, _ in asked.tasks():
         try:
             found = Step(source.start(task.items[0].x, asked.seed), task, asked, None)
         except ModelRaised as error:
