@@ -85,7 +85,9 @@ def load_model(arguments: Namespace, seed: int) -> Loaded:
         data = load_data(Namespace(**vars(arguments) | {"likelihood": None}))  # so with no target
         given["x"], given["y"], sentences = data.x, data.y, data.sentences
     model = given.pop("model")
-    options = {key: vars(arguments).get(key) for key in ("likelihood", "only", "draws", "rows")}
+    options: dict[str, Any] = {
+        key: vars(arguments).get(key) for key in ("likelihood", "only", "draws", "rows")
+    }
     return Loaded(model, Examination(**given, **options, seed=seed), sentences)
 
 
