@@ -1,5 +1,6 @@
 """`tune` mends what is found and nothing else, and its printed code does the same."""
 
+import _depth
 import equinox as eqx
 import jax
 import numpy as np
@@ -129,6 +130,15 @@ def test_default_and_zero_starts_are_mended(make):
     for parameter in model.parameters():
         nn.init.zeros_(parameter)
     assert not induced.diagnose(induced.tune(model, x), x).findings
+
+
+def test_both_layers_of_a_branch_are_rescaled():
+    x, y = torch.tensor(_depth.X[:128], dtype=torch.float32), _depth.Y[:128]
+    tuned = induced.tune(he(Tower(32, inputs=64)), x, y)
+    stream = tuned.stem(x)
+    for block in tuned.blocks:
+        assert block[0](stream).square().mean() < 3.5
+        stream = stream + block(stream)
 
 
 def test_weight_norm_is_mended_through_its_gain():

@@ -111,8 +111,12 @@ def _all_rescaled(trial: Trial) -> Iterator[Trial]:
 
     def aims(trial: Trial) -> dict[int, Aim]:
         signals = trial.signals
+        # With no norm between, a branch trains worse if its last layer alone takes the change.
+        has_norm, main = any(s.kind == "norm" for s in signals), trial.profile.routes[0][:1]
         found = {
-            s.Index: Aim(1.0, most=3.0, group=f"branches {trial.pattern(s.path)}")
+            s.Index: Aim(
+                1.0, most=3.0, group=trial.pattern(s.path) if has_norm else f"route {main}"
+            )
             for s in signals
             if grows and s.kind in ("map", "gain", "norm")
         }
