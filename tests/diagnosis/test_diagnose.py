@@ -72,6 +72,7 @@ def test_an_rnn_is_judged_by_theory_and_what_has_none_by_draws():
     assert codes(found) == {"exploding", "exploding_gradients"}
 
 
+@pytest.mark.quick
 def test_rows_include_the_extremes():
     x = np.ones((100, 2))
     x[17], x[58] = 0.1, 9

@@ -121,6 +121,7 @@ def test_weights_that_serve_only_the_noise_are_no_fault():
     assert induced.diagnose(model, X, draws=64).ok
 
 
+@pytest.mark.quick
 def test_a_diagnosis_is_data():
     torch.manual_seed(0)
     model = Custom(lambda m, x: m.layer(1e3 * x).tanh() @ torch.ones(8, 1), layer=nn.Linear(10, 8))

@@ -13,7 +13,6 @@ from helpers import chain, codes
 from induced import Finding, InducedError, InducedWarning, Remedy, Rule
 from induced.findings.judgement import judge
 
-pytestmark = pytest.mark.quick
 X = np.random.default_rng(0).normal(size=(32, 20)).astype(np.float32)
 
 

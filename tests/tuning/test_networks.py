@@ -26,6 +26,7 @@ def test_data_arrives_at_a_fixed_point_on_the_edge(activation):
     assert induced.diagnose(net, x, draws=64, rows=8).ok
 
 
+@pytest.mark.quick
 def test_relu_gets_the_scale_of_he_and_code_that_runs():
     net = induced.tune(induced.network("mlp", depth=3, width=8, activation="relu"), X)
     assert net.options["cw"] == pytest.approx([2, 2, 2])
