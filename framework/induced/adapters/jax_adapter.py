@@ -10,7 +10,7 @@ import numpy as np
 
 from induced.adapters.adapter import Adapter
 from induced.adapters.jax_gradients import JaxGradients
-from induced.adapters.jax_learner import JaxLearner
+from induced.adapters.jax_learner import JaxLearner, as_jax
 from induced.adapters.learner import Task
 from induced.adapters.remedy import Remedy
 from induced.adapters.walk import Value, Walk
@@ -180,7 +180,7 @@ def _like(own: Any, value: Any) -> Any:
 
 
 def _as_jax(batch: Batch) -> list[Any]:
-    return [a if isinstance(a, jax.Array) else jnp.asarray(to_numpy(a)) for a in batch.arrays]
+    return list(map(as_jax, batch.arrays))
 
 
 def _on_host(remedy: Remedy, old: jax.Array, seed: Any) -> Any:

@@ -49,7 +49,7 @@ class JaxLearner(Learner):
 
     @functools.cached_property
     def _of_outputs(self) -> Any:
-        own, y = main_output(self._result)[0], map_arrays(_as_jax, self._task.items[0].y)
+        own, y = main_output(self._result)[0], map_arrays(as_jax, self._task.items[0].y)
 
         def loss(f: jax.Array) -> Any:
             def cut(array: Any) -> Any:
@@ -88,7 +88,7 @@ class JaxLearner(Learner):
     def _arrays(self, item: int) -> list[Any]:
         own = self._task.items[item]
         parts = own.whole if self._task.step else (own.x.arrays, own.y)
-        return list(map(_as_jax, arrays_in(parts)))
+        return list(map(as_jax, arrays_in(parts)))
 
     def _loss(self, values: dict[str, Any], arrays: list[Any], key: Any) -> tuple[Any, Any]:
         task, adapter, given = self._task, self._adapter, iter(arrays)
@@ -167,7 +167,7 @@ class _NoLoss(Exception):
     pass
 
 
-def _as_jax(array: Any) -> Any:
+def as_jax(array: Any) -> Any:
     return array if isinstance(array, jax.Array) else jnp.asarray(to_numpy(array))
 
 

@@ -70,11 +70,7 @@ class Examination:
                 raise InducedError("A loader brings its own targets, as (x, y). Leave y out.")
             own["feed"] = feed = read_loader(self.x, self._batches, self.seed)
             x, own["y"] = feed.items[0][:2]
-            own["x"] = (
-                x.first
-                if x.arguments and len(x.arguments) == 1 and x.arguments[0] is x.first
-                else x
-            )
+            own["x"] = x.first if len(x.arguments) == 1 and x.arguments[0] is x.first else x
 
     @property
     def rehearsed_steps(self) -> int:

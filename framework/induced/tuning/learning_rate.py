@@ -9,7 +9,7 @@ import pandas as pd
 
 from induced.adapters.learner import Learner
 from induced.core.errors import InducedError
-from induced.graph.calling import ModelRaised, seeded_globals
+from induced.graph.calling import ModelRaised
 from induced.measure.examination import Examination
 from induced.measure.priors import NetworkPrior
 from induced.measure.sources import source_of
@@ -94,7 +94,7 @@ def learning_rate(
         except ModelRaised as error:
             errors.append(error)
         else:
-            with found.running(), seeded_globals(asked.seed):
+            with found.running():
                 return _search(found.learner(), len(task.items))
     raise errors[0]
 

@@ -66,15 +66,15 @@ def _proposed(source: NetworkPrior, asked: Examination, prior: Any) -> Trial:
 
 
 def _searched(before: Trial) -> Trial:
-    source, asked, trial = before.source, before.asked, before
+    source, asked = before.source, before.asked
     assert not isinstance(source, NetworkPrior)
     if asked.only is None:
         start = source.start(Batch.of(asked.x), asked.seed)
         in_order = before.profile.parameters.sort_values("layer", kind="stable").index
         known = [path for path in in_order if path in start.adapter.parameters()]
-        trial = before = replace(before, trained=trained_among(known, start.value))
+        before = replace(before, trained=trained_among(known, start.value))
     # The search takes few starts, and rehearses none of them.
-    trial = replace(trial, asked=replace(asked, steps=0))
+    trial = replace(before, asked=replace(asked, steps=0))
     if before.profile.draws > _SEARCH_STARTS:
         few = replace(trial, asked=replace(trial.asked, draws=_SEARCH_STARTS, progress=False))
         mendable = {finding.code for rank in before.ranks[:-1] for finding in rank}

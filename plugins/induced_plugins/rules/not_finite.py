@@ -10,6 +10,7 @@ from induced import Finding, Profile, Remedy, Rule, Trial
 from induced_plugins.rules.shared.redrawing import anew, drawn_anew
 from induced_plugins.rules.shared.wording import (
     and_others,
+    at_output,
     at_parameter,
     at_signal,
     in_order,
@@ -51,7 +52,7 @@ def _forwards(profile: Profile) -> Iterator[Finding]:
     if loss and loss.has_targets and not np.isfinite(loss.first):
         message = f"The outputs are finite, but the first loss is {loss.first}."
         fix = "# look in the loss for a log of 0, a mean over nothing, or a target that is masked"
-        yield Finding("not_finite", message, int(columns["layer"].max(initial=1)), np.nan, fix)
+        yield at_output(profile, "not_finite", message, np.nan, fix)
 
 
 def _backwards(profile: Profile) -> Iterator[Finding]:
