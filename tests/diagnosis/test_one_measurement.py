@@ -18,6 +18,7 @@ from torch import nn
 
 import induced
 from helpers import codes
+from keras_helpers import keras
 from torch_helpers import Custom
 
 RNG = np.random.default_rng(0)
@@ -51,6 +52,15 @@ def in_every_form(depth, activation, cw, cb):
         linear = eqx.nn.Linear(*w.T.shape, key=jax.random.key(0))
         in_equinox.append(eqx.tree_at(lambda m: (m.weight, m.bias), linear, (w, b)))
         variables[f"layers_{2 * i}"] = {"kernel": w.T, "bias": b}
+    bends = [activation] * (depth - 1) + [None]
+    in_keras = keras.Sequential(
+        [keras.Input((10,))]
+        + [
+            keras.layers.Dense(n, bend, kernel_initializer="zeros")
+            for n, bend in zip(sizes[1:], bends)
+        ]
+    )
+    in_keras.set_weights([part for w, b in maps for part in (w.T, b)])
     return {
         "network": net,
         "NumPyro": model,
@@ -63,6 +73,7 @@ def in_every_form(depth, activation, cw, cb):
             {"params": variables},
         ),
         "Equinox": eqx.nn.Sequential(between(in_equinox, eqx.nn.Lambda(bend))),
+        "Keras": in_keras,
     }
 
 

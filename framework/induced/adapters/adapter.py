@@ -164,8 +164,17 @@ class Framework(NamedTuple):
     `prior_code(has_laws, has_constant_bias)` gives the library's lines in `initialisers` of a
     built network. They may read the lists `shapes`, `weight_stds` and `bias_stds`, with an entry
     for each affine map; and if `has_laws`, `laws` of functions (rng, width, fan_in).
+
+    `setup(model, given)` is for a model or a trainer that brings its own way of training. `given`
+    has the caller's `x`, `y`, `loss`, `step` and `optimizer`, and `is_loader` for x. It returns
+    None for any other model, or else a context manager that lasts as long as the measurement. That
+    yields a dict with any of `model`, `x`, `loss`, `step`, `optimizer`, and `notes` for the
+    verdict. Its `x` takes the place of the caller's, whose loss, step and optimiser win.
     """
 
     module: str
     load: Callable[[], type[Adapter]]
     prior_code: Callable[[bool, bool], str] | None = None
+    setup: Callable[[Any, dict[str, Any]], contextlib.AbstractContextManager[Any] | None] | None = (
+        None
+    )

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from induced.adapters.adapter import Adapter
+from induced.adapters.jax_adapter import JaxAdapter
 from induced.adapters.origin import FixedValues, Origin, adapter_for, adapters_in_use
 from induced.adapters.remedy import Remedy, combined
 from induced.adapters.start import Start
@@ -67,7 +68,7 @@ class Factory(Origin):
         # The first one's compiled program serves all.
         if self._first and (first := self._first[1]).parameters() == adapter.parameters():
             return Start(first, {path: adapter.value(path) for path in first.parameters()})
-        self._first = (batch, adapter) if self.is_jax else None
+        self._first = (batch, adapter) if isinstance(adapter, JaxAdapter) else None
         return Start(adapter, {}, self._uninitialised(adapter))
 
     def mended(self, remedies: Sequence[Remedy], x: Any, seed: int) -> Any:

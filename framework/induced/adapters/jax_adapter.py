@@ -39,6 +39,8 @@ class JaxAdapter(Adapter):
     """
 
     takes_batch: ClassVar[bool] = True  # the library's own custom
+    # If not, its factories draw from a global generator, and are run on the host as PyTorch's are.
+    is_made_from_a_key: ClassVar[bool] = True
     axis_name: Any = "induced_inputs"  # under which batch norm finds the other inputs
 
     def __init__(
@@ -65,7 +67,8 @@ class JaxAdapter(Adapter):
 
     def as_optimised(self, optimizer: Any) -> tuple[Any, Any]:
         """The optax transformation, and the tree of parameters that the library's users hand it,
-        with their paths as its leaves."""
+        with their paths as its leaves. A transformation may tell its `peak_rate` and whether it
+        `warms_up`."""
         return optimizer, {path: path for path in self.arrays()}
 
     def dropout(self) -> float:

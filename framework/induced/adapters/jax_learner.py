@@ -150,6 +150,8 @@ class JaxLearner(Learner):
     def _peak(self) -> tuple[int, float]:
         """The count at which steps are largest, and the rate there. optax does not tell, so both
         are read from its first step on a constant gradient."""
+        if hasattr(told := self._optimiser[0], "peak_rate"):
+            return int(told.warms_up), told.peak_rate
         zeros = {path: jnp.zeros(value.shape) for path, value in self._start.items()}
         state = self._optimiser[0].init(self._tree(zeros))
 

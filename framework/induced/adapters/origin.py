@@ -4,21 +4,25 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from induced.adapters.adapter import Adapter
+from induced.adapters.adapter import Adapter, Framework
 from induced.adapters.advice import Advice
 from induced.adapters.jax_adapter import JaxAdapter
 from induced.adapters.remedy import Remedy
 from induced.adapters.start import Start
 from induced.core.errors import InducedError
 from induced.graph.batch import Batch
-from induced.graph.calling import ModelRaised
+from induced.graph.calling import ModelRaised, seeded_globals
 from induced.registry.loading import catalogue
 
 
-def adapters_in_use() -> Iterator[type[Adapter]]:
+def frameworks_in_use() -> Iterator[Framework]:
     known = catalogue()
     frameworks = (known.find("framework", name) for name in known.names("framework"))
-    return (framework.load() for framework in frameworks if framework.module in sys.modules)
+    return (framework for framework in frameworks if framework.module in sys.modules)
+
+
+def adapters_in_use() -> list[type[Adapter]]:
+    return list(dict.fromkeys(framework.load() for framework in frameworks_in_use()))
 
 
 def adapter_for(model: Any) -> type[Adapter] | None:
@@ -43,11 +47,12 @@ class Origin:
             got = f"a {type(example).__name__}{' from that function' * (example is not model)}"
             raise InducedError(
                 "Expected a network, a PyTorch, Flax or Equinox module, (module, variables) for "
-                f"Linen, or a function that makes one, but got {got}. For a NumPyro model, use "
-                "induced.from_model(model)."
+                f"Linen, a Keras model, or a function that makes one, but got {got}. For a "
+                "NumPyro model, use induced.from_model(model)."
             )
         self.kind: type[Adapter] = kind
-        self.is_jax, self.needs_batch = issubclass(kind, JaxAdapter), kind.needs_batch(example)
+        self.is_jax = issubclass(kind, JaxAdapter) and kind.is_made_from_a_key
+        self.needs_batch = kind.needs_batch(example)
         self.class_name = type(example[0] if type(example) is tuple else example).__name__
         self.description, self.advice = self.class_name, Advice()
         self._first: tuple[Batch | None, Adapter] | None = None
@@ -75,7 +80,10 @@ class Origin:
     def wrap(self, module: Any, batch: Batch | None, seed: Any) -> Adapter:
         options = {"batched": self.batched} if self.is_jax else {}
         try:
-            return self.kind(module, batch, seed, **options)
+            if self.is_jax or not self.needs_batch:
+                return self.kind(module, batch, seed, **options)
+            with seeded_globals(seed):  # which also keeps other threads' draws apart
+                return self.kind(module, batch, seed)
         except Exception as error:
             if isinstance(error, InducedError) or batch is None or not self.needs_batch:
                 raise

@@ -38,6 +38,8 @@ class Examination:
     causal: bool | None = None
     feed: Feed | None = None
     least_batches: int = 1  # to keep; otherwise only those that a rehearsal needs
+    brought: frozenset[str] = frozenset()  # the arguments that came with the model
+    notes: tuple[str, ...] = ()  # on what it brought
 
     def __post_init__(self) -> None:
         if isinstance(self.y, int | float):
@@ -88,11 +90,12 @@ class Examination:
     def arguments(self) -> str:
         """What to pass after the model, to have it judged in the same way."""
         named = (name for name in ("loss", "step", "optimizer") if getattr(self, name) is not None)
+        batches = "loader" if self.feed else f"x{', y=y' * (self.y is not None)}"
         given = {"causal": self.causal, "likelihood": self.likelihood, "only": self.only}
         return ", ".join(
             [
-                "loader" if self.feed else f"x{', y=y' * (self.y is not None)}",
-                *(f"{name}={name}" for name in named),
+                "x=None" if "x" in self.brought else batches,
+                *(f"{name}={name}" for name in named if name not in self.brought),
                 *(f"{name}={value!r}" for name, value in given.items() if value is not None),
             ]
         )
@@ -106,7 +109,7 @@ class Examination:
             y = np.asarray(y)
         x = batch.first if hasattr(self.x, "columns") else self.x
         whole = Item(batch, y, x if self.y is None else (x, y))
-        attempts = [(self.feed.items if self.feed else (whole,), list[str]())]
+        attempts = [(self.feed.items if self.feed else (whole,), list(self.notes))]
         # Only a lone array is known to have its inputs along the first axis.
         is_lone = len(batch.arrays) == 1 and not self.feed
         most = self.rows or (_MOST_ROWS if is_lone else batch.rows)
@@ -117,7 +120,7 @@ class Examination:
             if is_lone and batch.rows > _MOST_ROWS and self._batches > 1:
                 rest = minibatches(whole, self._batches, self.seed)
             note = f"Of the {batch.rows:,} rows, {most} were used, evenly spread."
-            attempts.insert(0, ((first, *rest), [note]))
+            attempts.insert(0, ((first, *rest), [*self.notes, note]))
         for items, notes in attempts:
             yield Task(items, self.loss, self.step, self.optimizer), notes
             if not is_floating(batch.first) and self.step is None:

@@ -6,6 +6,7 @@ from induced.adapters.remedy import Remedy
 from induced.graph.batch import Batch
 from induced.measure.examination import Examination
 from induced.measure.priors import ModulePrior, NetworkPrior
+from induced.measure.setup import set_up
 from induced.measure.sources import Source, source_of
 from induced.networks.network import Network
 from induced.tuning.mending import mend
@@ -15,7 +16,7 @@ from induced.tuning.network_code import network_code
 
 def initialisers(
     model: Any,
-    x: Any,
+    x: Any = None,
     y: Any = None,
     *,
     loss: Any = None,
@@ -30,11 +31,12 @@ def initialisers(
     library. For a network, it draws from the prior that the network has, so tune that first.
     The code checks the model's parameters before it changes any.
     """
-    asked = Examination(x, y, likelihood, only, seed=seed, loss=loss, step=step)
-    if isinstance(model, Network):
-        return as_code(source_of(model), asked)
-    after = mend(model, asked).after
-    return as_code(after.source, asked, after.remedies)
+    options = {"loss": loss, "step": step, "optimizer": None, "likelihood": likelihood}
+    with set_up(model, x, y, only=only, seed=seed, **options) as (model, asked):
+        if isinstance(model, Network):
+            return as_code(source_of(model), asked)
+        after = mend(model, asked).after
+        return as_code(after.source, asked, after.remedies)
 
 
 def as_code(source: Source, asked: Examination, remedies: tuple[Remedy, ...] = ()) -> str:

@@ -12,7 +12,8 @@ from induced.core.errors import InducedError
 from induced.graph.calling import ModelRaised
 from induced.measure.examination import Examination
 from induced.measure.priors import NetworkPrior
-from induced.measure.sources import source_of
+from induced.measure.setup import set_up
+from induced.measure.sources import Source, source_of
 from induced.measure.step import Step
 
 _BUDGET = 300  # steps
@@ -67,7 +68,7 @@ class LearningRate:
 
 def learning_rate(
     model: Any,
-    x: Any,
+    x: Any = None,
     y: Any = None,
     *,
     loss: Any = None,
@@ -81,12 +82,14 @@ def learning_rate(
     optimiser it is for Adam. Give a loader or a whole data set, since the rate that suits one
     batch is too high for others. The rates assume a short warm-up.
     """
-    source = source_of(model)
+    options = {"loss": loss, "step": step, "optimizer": optimizer, "seed": seed}
+    with set_up(model, x, y, least_batches=_BATCHES, **options) as (model, asked):
+        return _for_source(source_of(model), asked)
+
+
+def _for_source(source: Source, asked: Examination) -> LearningRate:
     if isinstance(source, NetworkPrior):
         raise InducedError("learning_rate takes a module, and this is a prior over many.")
-    asked = Examination(
-        x, y, seed=seed, loss=loss, step=step, optimizer=optimizer, least_batches=_BATCHES
-    )
     errors = []
     for task, _ in asked.tasks():
         try:

@@ -7,15 +7,15 @@ from induced.adapters.origin import adapter_for
 from induced.adapters.remedy import applied
 from induced.core.errors import InducedError
 from induced.graph.batch import Batch
-from induced.measure.examination import Examination
 from induced.measure.priors import NetworkPrior, network_in_words
+from induced.measure.setup import set_up
 from induced.report.words import changes_in_words
 from induced.tuning.mending import Mending, mend
 
 
 def tune(
     model: Any,
-    x: Any,
+    x: Any = None,
     y: Any = None,
     *,
     inplace: bool = False,
@@ -34,11 +34,13 @@ def tune(
 ) -> Any:
     """A better start for `model`. The arguments that are not named here are `diagnose`'s.
 
-    A module comes back as a mended copy, and a factory as a factory. With `inplace`, a PyTorch or
-    NNX module is itself mended and returned, so an optimiser that holds its parameters goes on
-    working. Only what the findings call for is changed, and never a parameter that is frozen or
-    outside `only`. Nor is one that looks trained, unless `only` names it. The changes are listed
-    on standard error unless `progress` is False, and a warning names any finding that is left.
+    A module comes back as a mended copy, and a factory as a factory. With `inplace`, a PyTorch, NNX
+    or Keras module is itself mended and returned, so an optimiser that holds its parameters goes on
+    working. So is a `Trainer`, which otherwise gives a mended copy of its model.
+
+    Only what the findings call for is changed, and never a parameter that is frozen or outside
+    `only`. Nor is one that looks trained, unless `only` names it. The changes are listed on
+    standard error unless `progress` is False, and a warning names any finding that is left.
 
     A network from `induced.network` comes back with new `cw` and `cb`: at a critical point, with
     its first layer scaled to x and each residual branch at 1 / sqrt(their number). It keeps its
@@ -47,20 +49,21 @@ def tune(
 
     `induced.initialisers` gives the same as code.
     """
-    kind = adapter_for(model)
-    asked = Examination(
-        x, y, likelihood, only, draws, seed, rows, progress, loss, step, optimizer, steps, causal
-    )
-    if inplace and not (kind and kind.is_mutable):
-        raise InducedError(
-            "inplace=True is for PyTorch and Flax NNX modules. This model cannot be changed, so "
-            "write model = induced.tune(model, x), before you make the optimiser."
-        )
-    if kind and not kind.needs_batch(model):
-        kind(model, Batch.of(asked.x)).require_mendable()
-    mending = mend(model, asked, prior)
+    with set_up(
+        model, x, y, loss=loss, step=step, optimizer=optimizer, steps=steps, causal=causal,
+        likelihood=likelihood, only=only, draws=draws, seed=seed, rows=rows, progress=progress,
+    ) as (inner, asked):  # fmt: skip
+        kind = adapter_for(inner)
+        if inplace and not (kind and kind.is_mutable):
+            raise InducedError(
+                "inplace=True is for PyTorch, Flax NNX and Keras modules. This model cannot be "
+                "changed, so write model = induced.tune(model, x), before you make the optimiser."
+            )
+        if kind and not kind.needs_batch(inner):
+            kind(inner, Batch.of(asked.x)).require_mendable()
+        mending = mend(inner, asked, prior)
     if kind and inplace:
-        adapter = kind(model, Batch.of(asked.x), asked.seed)
+        adapter = kind(inner, Batch.of(asked.x), asked.seed)
         adapter.overwrite(applied(mending.after.remedies, adapter.value, asked.seed))
     result = model if inplace else mending.model
     if progress is not False:

@@ -1,5 +1,6 @@
 """`diagnose`: is this a good place to start training?"""
 
+from dataclasses import replace
 from typing import Any
 
 from induced.adapters.numpyro_model import UserModel
@@ -7,13 +8,14 @@ from induced.findings.judgement import judge
 from induced.measure.examination import Examination
 from induced.measure.priors import NetworkPrior
 from induced.measure.profile import Profile
+from induced.measure.setup import set_up
 from induced.measure.sources import Source, measure, source_of
 from induced.verdict.diagnosis import Diagnosis
 
 
 def diagnose(
     model: Any,
-    x: Any,
+    x: Any = None,
     y: Any = None,
     *,
     loss: Any = None,
@@ -30,8 +32,10 @@ def diagnose(
 ) -> Diagnosis:
     """Follow signals and gradients through a model before it is trained, and say what is wrong.
 
-    `model` is a network, a NumPyro model, a PyTorch, Flax or Equinox module, or a function that
-    makes a module. A module is judged with the values that it has, and is never changed.
+    `model` is a network, a NumPyro model, a PyTorch, Flax, Equinox or Keras module, or a function
+    that makes a module. A module is judged with the values that it has, and is never changed. A
+    compiled Keras model, a `LightningModule` and a transformers `Trainer` bring their own loss and
+    optimiser, and the last two may bring x. What you pass wins.
 
     `x` is an array with one input a row. For a module it may also be a tuple of positional
     arguments, a dict of keywords or an object that holds tensors. Or it is a loader: any other
@@ -55,11 +59,15 @@ def diagnose(
     print(induced.diagnose(net, np.eye(4), draws=16))
     ```
     """
-    source = source_of(model)
-    asked = Examination(
-        x, y, likelihood, only, draws, seed, rows, progress, loss, step, optimizer, steps, causal
-    )
-    return diagnosis_of(source, asked, measure(source, asked))
+    with set_up(
+        model, x, y, loss=loss, step=step, optimizer=optimizer, steps=steps, causal=causal,
+        likelihood=likelihood, only=only, draws=draws, seed=seed, rows=rows, progress=progress,
+    ) as (inner, asked):  # fmt: skip
+        source = source_of(inner)
+        profile = measure(source, asked)
+    if inner is not model:
+        profile = replace(profile, advice=replace(profile.advice, variable="trainer"))
+    return diagnosis_of(source, asked, profile)
 
 
 def diagnosis_of(source: Source, asked: Examination, profile: Profile) -> Diagnosis:

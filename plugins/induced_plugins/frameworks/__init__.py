@@ -1,6 +1,7 @@
 """The libraries of modules that ship with `induced`. None is imported until its user has."""
 
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 from induced import Framework
@@ -8,16 +9,23 @@ from induced_plugins.frameworks.flax_prior_code import prior_code as flax_code
 from induced_plugins.frameworks.pytorch.prior_code import prior_code as torch_code
 
 
-def _framework(module: str, own_module: str, adapter: str, prior_code: Any = None) -> Framework:
-    def load() -> Any:
-        return getattr(importlib.import_module(f"{__name__}.{own_module}"), adapter)
+def _loader(own_module: str, name: str) -> Callable[[], Any]:
+    return lambda: getattr(importlib.import_module(f"{__name__}.{own_module}"), name)
 
-    return Framework(module, load, prior_code)
 
+def _setup(own_module: str) -> Callable[..., Any]:
+    return lambda model, given: _loader(own_module, "setup")()(model, given)
+
+
+_TORCH = _loader("pytorch.adapter", "Torch")
 
 FRAMEWORKS = {
-    "torch": _framework("torch", "pytorch.adapter", "Torch", torch_code),
-    "flax_nnx": _framework("flax.nnx", "flax_nnx", "NNX", flax_code),
-    "flax_linen": _framework("flax.linen", "flax_linen", "Linen"),
-    "equinox": _framework("equinox", "equinox_module", "Equinox"),
+    "torch": Framework("torch", _TORCH, torch_code),
+    "flax_nnx": Framework("flax.nnx", _loader("flax_nnx", "NNX"), flax_code),
+    "flax_linen": Framework("flax.linen", _loader("flax_linen", "Linen")),
+    "equinox": Framework("equinox", _loader("equinox_module", "Equinox")),
+    "keras": Framework("keras", _loader("keras3.backend", "ADAPTER"), setup=_setup("keras3.fit")),
+    "lightning": Framework("lightning.pytorch", _TORCH, setup=_setup("lightning.fit")),
+    "pytorch_lightning": Framework("pytorch_lightning", _TORCH, setup=_setup("lightning.fit")),
+    "transformers": Framework("transformers.trainer", _TORCH, setup=_setup("transformers_trainer")),
 }

@@ -246,7 +246,12 @@ class Torch(Adapter):
 
         # Running TorchScript would move the statistics that it keeps.
         if not any(isinstance(module, torch.jit.ScriptModule) for module in copied.modules()):
-            on_first_that_runs(run, batch, self._like)
+            try:
+                on_first_that_runs(run, batch, self._like)
+            except InducedError:
+                raise
+            except Exception:
+                return  # only a step knows how to call it
 
 
 def _written(model: nn.Module, values: Mapping[str, Any]) -> nn.Module:

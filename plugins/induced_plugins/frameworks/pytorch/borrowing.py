@@ -18,7 +18,7 @@ import torch
 from torch import nn
 
 from induced_plugins.frameworks.pytorch.parallel import keep_to_this_process
-from induced_plugins.frameworks.pytorch.references import Copies, redirect_functions
+from induced_plugins.frameworks.references import Copies, redirect_functions
 
 # Held while a model is borrowed or read, and while the global generators are seeded.
 EXCLUSIVE = threading.RLock()
@@ -77,6 +77,11 @@ def borrowed(
         finally:
             _install(loan.modules, loan.own)  # should Ctrl-C have cut the first try short
             torch.clear_autocast_cache()  # which would keep the stand-ins' casts
+
+
+def copy_of_data(value: Any) -> Any:
+    """As a borrowed model has of its attributes. Modules are shared."""
+    return _Loan([], {})._copied(value)
 
 
 def _eagerly() -> contextlib.AbstractContextManager[Any]:

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from induced import InducedError
 from induced_plugins.frameworks.pytorch.borrowing import EXCLUSIVE
 from induced_plugins.frameworks.pytorch.observer import tensors_in
-from induced_plugins.frameworks.pytorch.references import Copies, redirect_functions
+from induced_plugins.frameworks.references import Copies, redirect_functions
 
 _WAY_OUT = "Pass inplace=True, which mends the model itself."
 

@@ -16,7 +16,7 @@ from induced_plugins.frameworks.pytorch.borrowing import borrowed, devices_of, s
 from induced_plugins.frameworks.pytorch.inputs import as_tensor, on_first_that_runs
 from induced_plugins.frameworks.pytorch.observer import readable
 from induced_plugins.frameworks.pytorch.quiet import Quiet
-from induced_plugins.frameworks.pytorch.references import parts_held_by, redirected
+from induced_plugins.frameworks.references import parts_held_by, redirected
 
 _LOSS_SCALE = 2.0**10  # at which float16 is first tried, as a GradScaler would come to
 

@@ -10,7 +10,7 @@ import torch
 from torch.optim import Optimizer
 
 from induced import InducedError
-from induced_plugins.frameworks.pytorch.references import Copies
+from induced_plugins.frameworks.references import Copies
 
 
 def optimisers_in(given: Any) -> list[Optimizer]:

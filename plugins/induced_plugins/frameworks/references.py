@@ -7,10 +7,9 @@ submodule, or a compiled `forward`, would go on running the original.
 import contextlib
 import functools
 import operator
+import sys
 import types
 from typing import Any
-
-import torch
 
 Copies = dict[int, Any]  # by the id of the original, as in the memo of `copy.deepcopy`
 
@@ -46,7 +45,7 @@ def parts_held_by(function: Any) -> list[Any]:
     while waiting:
         if id(value := waiting.pop()) not in seen:
             seen[id(value)] = value  # kept alive, so that nothing else takes its id
-            if isinstance(value, torch.nn.Module) or (_is_part(value) and value.requires_grad):
+            if _is_part(value) and getattr(value, "requires_grad", True):
                 found.append(value)
             waiting += _taken_apart(value)[0]
     return found
@@ -93,4 +92,5 @@ def _function(old: types.FunctionType, named: dict[str, Any], parts: list[Any]) 
 
 
 def _is_part(value: Any) -> bool:
-    return isinstance(value, torch.nn.Module | torch.Tensor)
+    torch = sys.modules.get("torch")  # Keras may be running without it
+    return torch is not None and isinstance(value, torch.nn.Module | torch.Tensor)

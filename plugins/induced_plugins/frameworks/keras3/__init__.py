@@ -1,0 +1,1 @@
+"""Keras 3, on its JAX and PyTorch backends."""

@@ -1,0 +1,177 @@
+"""What the adapters of both backends share. They run copies, and never the user's own model."""
+
+import contextlib
+import functools
+import inspect
+import random
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+from keras.src.backend.common import global_state
+
+from induced import Adapter, Batch, InducedError, Parameter
+from induced_plugins.frameworks.keras3.copying import copy_of
+from induced_plugins.frameworks.keras3.losses import Penalised
+from induced_plugins.frameworks.keras3.paths import ACCESS_CODE, parts_of
+
+_STATISTICS = (keras.layers.BatchNormalization, keras.layers.Normalization)
+_RATES = ("dropout", "_dropout", "recurrent_dropout")
+_DROPOUTS = (keras.layers.Dropout, keras.layers.GaussianDropout, keras.layers.AlphaDropout)
+_GLOBAL_GENERATOR = "global_seed_generator"
+
+
+class KerasAdapter(Adapter):
+    access_code = ACCESS_CODE
+    is_mutable, marks_memory = True, False
+
+    def _take(self, model: Any, batch: Batch | None, seed: Any) -> None:
+        self._users, self._users_batch, self._own = model, batch, copy_of(model)
+        self._users_seed = seed
+        self._build(self._own)
+        self._weights = weights_of(self._own)
+        self._noisy = Runner(self._own)
+        self._quiet = Runner(self._own, is_quiet=True)
+
+    def _build(self, model: Any) -> None:
+        if self.needs_batch(model):
+            if self._users_batch is None:
+                raise InducedError("This Keras model is not built. Pass x, or build it first.")
+            with self.building(self._users_seed, marking=False):
+                model(keras.tree.map_structure(_as_tensor, inputs_of(self._users_batch)))
+
+    @classmethod
+    def accepts(cls, model: Any) -> bool:
+        return isinstance(model, keras.layers.Layer)
+
+    @classmethod
+    def needs_batch(cls, model: Any) -> bool:
+        # `build` marks a subclass as built, though its layers may still wait for a call.
+        return not model.built or not model.weights
+
+    @classmethod
+    def example(cls) -> tuple[Any, Any]:
+        with cls.building(0, marking=False):
+            maps = keras.layers.Dense(16, "relu", use_bias=False), keras.layers.Dense(3)
+            model = keras.Sequential([keras.Input((5,)), *maps])
+        return model, np.random.default_rng(0).normal(size=(8, 5))
+
+    @classmethod
+    @contextlib.contextmanager
+    def building(cls, seed: int, marking: bool) -> Iterator[None]:
+        """Keras seeds each initialiser and generator from Python's."""
+        state, own = random.getstate(), global_state.get_global_attribute(_GLOBAL_GENERATOR)
+        random.seed(seed)
+        global_state.set_global_attribute(_GLOBAL_GENERATOR, None)
+        try:
+            yield
+        finally:
+            random.setstate(state)
+            global_state.set_global_attribute(_GLOBAL_GENERATOR, own)
+
+    @classmethod
+    def random_seed(cls) -> int:
+        return random.getrandbits(31)
+
+    def parameters(self) -> dict[str, Parameter]:
+        learning = set(map(id, self._own.trainable_weights))
+        return {p: Parameter(tuple(w.shape), id(w) in learning) for p, w in self._weights.items()}
+
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(lambda inputs: None)
+
+    def with_values(self, values: Mapping[str, Any]) -> Any:
+        return written(copy_of(self._own), values)
+
+    def overwrite(self, values: Mapping[str, Any]) -> None:
+        if values:
+            self._build(self._users)
+            written(self._users, values)
+
+
+def weights_of(model: Any) -> dict[str, Any]:
+    """Each real weight once, without the statistics that a normalisation keeps."""
+    parts = list(parts_of(model))
+    norms = (part for _, part in [("", model), *parts] if isinstance(part, _STATISTICS))
+    seen = {id(w) for norm in norms for w in norm.weights if w.name not in ("gamma", "beta")}
+    found = {}
+    for path, part in parts:
+        if isinstance(part, keras.Variable) and "float" in part.dtype and id(part) not in seen:
+            found[path] = part
+            seen.add(id(part))
+    return found
+
+
+def written(model: Any, values: Mapping[str, Any]) -> Any:
+    weights = weights_of(model)
+    for path, value in values.items():
+        weights[path].assign(value)
+    return model
+
+
+def inputs_of(batch: Batch) -> Any:
+    """Keras takes several inputs as one list or dict."""
+    if len(batch.arguments) == 1:
+        return batch.arguments[0]
+    return list(batch.arguments) or batch.keywords
+
+
+def _as_tensor(value: Any) -> Any:
+    is_wide = getattr(value, "dtype", None) == np.float64
+    return keras.ops.convert_to_tensor(value, keras.config.floatx() if is_wide else None)
+
+
+class Runner:
+    """Calls a copy of a model as `fit` does, with other values. A quiet one has no dropout."""
+
+    def __init__(self, model: Any, is_quiet: bool = False) -> None:
+        # The weights are shared, since nothing is assigned to them outside a stateless scope.
+        self.model = copy_of(model, {id(weight): weight for weight in model.weights})
+        self._weights, self._tap, self.dropout = weights_of(self.model), _untapped, 0.0
+        own = set(map(id, self.model.weights))
+        self._seeds = [variable for variable in self.model.variables if id(variable) not in own]
+        for path, layer in {id(p[1]): p for p in reversed(list(parts_of(self.model)))}.values():
+            if isinstance(layer, keras.layers.Layer):
+                if layer.weights:
+                    vars(layer)["call"] = self._tapped(path, layer.call)
+                if is_quiet:
+                    self._quieten(layer)
+
+    def _quieten(self, layer: Any) -> None:
+        for name in ("rate",) if isinstance(layer, _DROPOUTS) else _RATES:
+            if isinstance(rate := vars(layer).get(name), float) and rate < 1:
+                self.dropout, vars(layer)[name] = max(self.dropout, rate), 0.0
+        if isinstance(layer, keras.layers.GaussianNoise):
+            layer.stddev = 0.0
+
+    def _tapped(self, path: str, call: Callable[..., Any]) -> Callable[..., Any]:
+        return functools.wraps(call)(lambda *args, **kwargs: self._tap(path, call(*args, **kwargs)))
+
+    @contextlib.contextmanager
+    def holding(self, values: Mapping[str, Any], seed: Any, tap: Any = None) -> Iterator[Any]:
+        """Meanwhile the model has these values, and noise of its own for each integer `seed`."""
+        state = {id(variable): (variable, variable.value) for variable in self.model.variables}
+        state |= {id(w): (w, values[path]) for path, w in self._weights.items()}
+        state |= {id(s): (s, s.value + keras.ops.cast(seed, s.dtype)) for s in self._seeds}
+        self._tap = tap or _untapped
+        try:
+            with keras.StatelessScope(list(state.values()), collect_losses=True):
+                yield self.model
+        finally:
+            self._tap = _untapped
+
+    def __call__(
+        self, values: Mapping[str, Any], batch: Batch, seed: Any, tap: Any, penalised: bool
+    ) -> Any:
+        with self.holding(values, seed, tap) as model:
+            output = model(inputs_of(batch), training=True)
+            losses = model.losses if penalised else []
+        if isinstance(output, dict):  # as JAX orders it, so that f is always the same one
+            output = dict(sorted(output.items()))
+        terms = [keras.ops.sum(keras.ops.cast(loss, "float32")) for loss in losses]
+        return Penalised(output, sum(terms)) if terms else output
+
+
+def _untapped(path: str, output: Any) -> Any:
+    return output

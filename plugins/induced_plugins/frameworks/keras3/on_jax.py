@@ -1,0 +1,105 @@
+"""A Keras model on the JAX backend."""
+
+import copy
+import functools
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+from induced import Batch, JaxAdapter, Recording, Task
+from induced_plugins.frameworks.keras3 import optimiser
+from induced_plugins.frameworks.keras3.copying import copy_of
+from induced_plugins.frameworks.keras3.losses import CompiledLoss, as_loss
+from induced_plugins.frameworks.keras3.model import KerasAdapter, weights_of, written
+
+
+class KerasOnJax(KerasAdapter, JaxAdapter):
+    is_made_from_a_key = False
+    _is_learner = _is_penalised = False
+
+    def __init__(self, model: Any, batch: Batch | None = None, seed: Any = 0) -> None:
+        super().__init__(model, batch, seed)
+        self._take(model, batch, seed)
+        self._draws: dict[str, Any] = {}
+
+    def arrays(self) -> dict[str, Any]:
+        return {path: weight.value for path, weight in self._weights.items()}
+
+    def dropout(self) -> float:
+        return self._quiet.dropout
+
+    def with_values(self, values: Mapping[str, Any]) -> Any:
+        """A step is handed no key, so it gets a model without dropout."""
+        return written(copy_of(self._quiet.model if self._is_learner else self._own), values)
+
+    def apply(self, values: Mapping[str, Any], batch: Batch, key: Any, tap: Any) -> Any:
+        if key is None:
+            return self._quiet(values, batch, 0, tap, self._is_penalised)
+        return self._noisy(values, batch, jax.random.bits(key) >> 2, tap, self._is_penalised)
+
+    def call(
+        self, batch: Batch, values: Mapping[str, Any], seed: int, layers: bool, double: bool
+    ) -> tuple[Any, dict[str, Any]]:
+        form = repr((layers, batch.map(lambda array: array.shape)))
+        if form not in self._draws:
+            self._draws[form] = jax.jit(functools.partial(self._draw, batch, layers))
+        arrays = list(map(np.asarray, batch.arrays))
+        f, outputs = self._draws[form](self.cast(values), arrays, jax.random.key(seed))
+        return np.asarray(f), {site: np.asarray(z) for (_, site), z in outputs.items()}
+
+    def _draw(self, batch: Batch, layers: bool, values: Any, arrays: Any, key: Any) -> Any:
+        outputs, calls = dict[tuple[int, str], Any](), Counter[str]()
+        trace = get_opaque_trace_state()
+
+        def tap(path: str, output: Any) -> Any:
+            z = keras.tree.flatten(output)[0]
+            is_new = not any(z is other for other in outputs.values())
+            if is_new and get_opaque_trace_state() == trace:  # not inside a loop
+                calls[path] += 1
+                outputs[len(outputs), f"{path}.z{calls[path] if calls[path] > 1 else ''}"] = z
+            return output
+
+        result = self.apply(values, batch.holding(arrays), key, tap if layers else None)
+        return Recording.find_output(result)[0].astype("float32"), outputs
+
+    def learner(self, task: Task, values: Mapping[str, Any]) -> Any:
+        twin, task = copy.copy(self), replace(task, loss=as_loss(task.loss))
+        twin._is_learner, twin._is_penalised = True, isinstance(task.loss, CompiledLoss)
+        if task.optimizer is None:
+            task = replace(task, optimizer=keras.optimizers.Adam())
+        return JaxAdapter.learner(twin, task, values)
+
+    def as_optimised(self, optimizer: Any) -> tuple[Any, Any]:
+        paths = [path for path, parameter in self.parameters().items() if parameter.trainable]
+        if not isinstance(optimizer, keras.optimizers.Optimizer):
+            return optimizer, paths
+        # A built optimiser knows the user's own weights, which an unbuilt model lacks.
+        own = self._weights if self.needs_batch(self._users) else weights_of(self._users)
+        return _Transformation(optimizer, [own[path] for path in paths]), paths
+
+
+class _Transformation:
+    """A Keras optimiser at its peak rate, with the methods of optax's."""
+
+    def __init__(self, optimizer: Any, weights: list[Any]) -> None:
+        now, self.peak_rate = optimiser.rates_of(optimizer)
+        self.warms_up = now < self.peak_rate
+        self._twin, self._weights = optimiser.twin_of(
+            optimizer, weights, {}, lambda: self.peak_rate
+        )
+
+    def init(self, values: list[Any]) -> list[Any]:
+        return [variable.value for variable in self._twin.variables]
+
+    def update(self, gradients: list[Any], state: list[Any], values: list[Any]) -> Any:
+        mapping = [*zip(self._weights, values), *zip(self._twin.variables, state)]
+        with keras.StatelessScope(mapping):
+            self._twin.apply(gradients, self._weights)
+            updates = [weight.value - old for weight, old in zip(self._weights, values)]
+            return updates, self.init(values)

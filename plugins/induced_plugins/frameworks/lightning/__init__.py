@@ -1,0 +1,1 @@
+"""What a `LightningModule` would be fitted with."""
