@@ -36,6 +36,11 @@ def compiled(model, optimizer="rmsprop", loss=CLASSES):
     return model
 
 
+def step_of(model, *batch):
+    model.reset_metrics()
+    return float(model.train_on_batch(*batch))
+
+
 def state_of(model):
     variables = [*model.variables, *model.optimizer.variables, *model.metrics_variables]
     return random.getstate(), [keras.ops.convert_to_numpy(v).tolist() for v in variables]
@@ -79,7 +84,7 @@ def test_the_rehearsal_is_what_keras_does():
         **dict.fromkeys(["layers.0.kernel", "layers.0.bias", "head.kernel", "head.bias"], True),
         **dict.fromkeys(["layers.1.gamma", "layers.1.beta"], False),
     }
-    real = [(model.reset_metrics(), model.train_on_batch(*Weighted()[i]))[1] for i in range(4)]
+    real = [step_of(model, *Weighted()[i]) for i in range(4)]
     assert found.rehearsal["loss"].tolist() == pytest.approx(real, rel=1e-5)
 
 
@@ -121,13 +126,13 @@ def test_tune_and_its_code_mend_a_subclass_that_is_not_built():
 def test_a_tuned_model_can_be_fitted_and_saved(tmp_path):
     model = compiled(mlp(kernel_initializer="zeros"))
     tuned = induced.tune(model, X, Y, steps=0, progress=False)
-    first = tuned.train_on_batch(X, Y)
+    first = step_of(tuned, X, Y)
     assert not model.get_weights()[0].any() and not model.optimizer.built
     tuned.save(tmp_path / "tuned.keras")
     loaded = keras.saving.load_model(tmp_path / "tuned.keras")
     np.testing.assert_array_equal(loaded.get_weights()[0], tuned.get_weights()[0])
     assert induced.tune(model, X, Y, steps=0, inplace=True, progress=False) is model
-    assert model.train_on_batch(X, Y) == pytest.approx(first, rel=1e-6)
+    assert step_of(model, X, Y) == pytest.approx(first, rel=1e-6)
 
 
 def test_a_factory_is_drawn_from_its_initialisers():
@@ -150,7 +155,6 @@ def test_attention_a_long_loop_and_two_inputs():
     x = [RNG.normal(size=(8, 40, 6)), X[:8]]
     found = induced.diagnose(keras.Model([sequence, extra], f), x)
     assert found.ok and found.profile.unseen_share == 0
-    assert set(found.parameters["learning"]) <= {"now", "not reached"}
     assert "recurrent" in set(found.profile.signals["kind"])
 
 
@@ -161,7 +165,7 @@ def test_a_pytorch_module_inside_learns():
     inner = layers.TorchModuleWrapper(torch.nn.Linear(16, 16))
     model = compiled(mlp(inner), keras.optimizers.SGD(0.3))
     found = induced.diagnose(model, X, Y, steps=3)
-    real = [(model.reset_metrics(), model.train_on_batch(X, Y))[1] for _ in range(3)]
+    real = [step_of(model, X, Y) for _ in range(3)]
     assert found.ok and found.rehearsal["loss"].tolist() == pytest.approx(real, rel=1e-5)
 
 

@@ -5,6 +5,7 @@ import copy
 import lightning
 import pytest
 import torch
+import torchmetrics
 from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
@@ -64,6 +65,27 @@ def test_the_rehearsal_is_the_start_of_a_fit_and_leaves_no_trace():
     assert fitted(module, LOADER).losses == fitted(Classifier(), LOADER).losses
     assert found.rehearsal["loss"].tolist() == pytest.approx(module.losses, rel=1e-5)
     assert induced.diagnose(module, LOADER, steps=0).ok  # now that it has a trainer
+
+
+class Measuring(Classifier):
+    def __init__(self):
+        super().__init__(last=lambda: nn.BatchNorm1d(4))
+        self.mean = torchmetrics.MeanMetric()
+
+    def on_train_epoch_start(self):
+        self.outputs = []
+
+    def logits(self, x):
+        self.outputs.append(self.net(x))
+        self.logger.experiment.add_scalar("mean", self.mean(x), self.global_step)
+        return self.outputs[-1]
+
+
+def test_metrics_statistics_and_what_hooks_set_stay_as_they_were():
+    module = Measuring()
+    assert induced.diagnose(module, LOADER, steps=2).ok
+    assert module.mean.weight == module.net[3].num_batches_tracked == 0
+    assert not hasattr(module, "outputs")
 
 
 class Called(Classifier):

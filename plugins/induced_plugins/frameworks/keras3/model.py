@@ -27,19 +27,24 @@ class KerasAdapter(Adapter):
     is_mutable, marks_memory = True, False
 
     def _take(self, model: Any, batch: Batch | None, seed: Any) -> None:
-        self._users, self._users_batch, self._own = model, batch, copy_of(model)
-        self._users_seed = seed
-        self._build(self._own)
+        self._users, self._builder, self._own = model, (batch, seed), copy_of(model)
+        if batch is None and not model.built:
+            raise InducedError("This Keras model is not built. Pass x, or build it first.")
+        if self.needs_batch(model):
+            self._build(self._own)
         self._weights = weights_of(self._own)
-        self._noisy = Runner(self._own)
-        self._quiet = Runner(self._own, is_quiet=True)
+        self._noisy, self._quiet = Runner(self._own), Runner(self._own, is_quiet=True)
 
     def _build(self, model: Any) -> None:
-        if self.needs_batch(model):
-            if self._users_batch is None:
-                raise InducedError("This Keras model is not built. Pass x, or build it first.")
-            with self.building(self._users_seed, marking=False):
-                model(keras.tree.map_structure(_as_tensor, inputs_of(self._users_batch)))
+        batch, seed = self._builder
+        if batch is not None:
+            with self.building(seed, marking=False):
+                model(keras.tree.map_structure(_as_tensor, inputs_of(batch)))
+
+    def _as_the_optimiser_knows_them(self) -> dict[str, Any]:
+        """The user's own weights, unless some are yet to be built."""
+        own = weights_of(self._users)
+        return own if own.keys() == self._weights.keys() else self._weights
 
     @classmethod
     def accepts(cls, model: Any) -> bool:
@@ -47,8 +52,8 @@ class KerasAdapter(Adapter):
 
     @classmethod
     def needs_batch(cls, model: Any) -> bool:
-        # `build` marks a subclass as built, though its layers may still wait for a call.
-        return not model.built or not model.weights
+        # A model may call itself built while some of its layers still wait for a call.
+        return not all(layer.built for layer in layers_of(model).values())
 
     @classmethod
     def example(cls) -> tuple[Any, Any]:
@@ -85,18 +90,26 @@ class KerasAdapter(Adapter):
         return written(copy_of(self._own), values)
 
     def overwrite(self, values: Mapping[str, Any]) -> None:
-        if values:
+        if values and self._as_the_optimiser_knows_them() is self._weights:
             self._build(self._users)
-            written(self._users, values)
+        written(self._users, values)
+
+
+def layers_of(model: Any) -> dict[str, Any]:
+    """Each layer once, with the model itself."""
+    found: dict[int, Any] = {}
+    for path, part in [("", model), *parts_of(model)]:
+        if isinstance(part, keras.layers.Layer):
+            found.setdefault(id(part), (path, part))
+    return dict(found.values())
 
 
 def weights_of(model: Any) -> dict[str, Any]:
     """Each real weight once, without the statistics that a normalisation keeps."""
-    parts = list(parts_of(model))
-    norms = (part for _, part in [("", model), *parts] if isinstance(part, _STATISTICS))
+    norms = (layer for layer in layers_of(model).values() if isinstance(layer, _STATISTICS))
     seen = {id(w) for norm in norms for w in norm.weights if w.name not in ("gamma", "beta")}
     found = {}
-    for path, part in parts:
+    for path, part in parts_of(model):
         if isinstance(part, keras.Variable) and "float" in part.dtype and id(part) not in seen:
             found[path] = part
             seen.add(id(part))
@@ -131,12 +144,11 @@ class Runner:
         self._weights, self._tap, self.dropout = weights_of(self.model), _untapped, 0.0
         own = set(map(id, self.model.weights))
         self._seeds = [variable for variable in self.model.variables if id(variable) not in own]
-        for path, layer in {id(p[1]): p for p in reversed(list(parts_of(self.model)))}.values():
-            if isinstance(layer, keras.layers.Layer):
-                if layer.weights:
-                    vars(layer)["call"] = self._tapped(path, layer.call)
-                if is_quiet:
-                    self._quieten(layer)
+        for path, layer in layers_of(self.model).items():
+            if path and layer.weights:
+                vars(layer)["call"] = self._tapped(path, layer.call)
+            if is_quiet:
+                self._quieten(layer)
 
     def _quieten(self, layer: Any) -> None:
         for name in ("rate",) if isinstance(layer, _DROPOUTS) else _RATES:

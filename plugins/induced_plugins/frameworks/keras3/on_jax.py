@@ -16,7 +16,7 @@ from induced import Batch, JaxAdapter, Recording, Task
 from induced_plugins.frameworks.keras3 import optimiser
 from induced_plugins.frameworks.keras3.copying import copy_of
 from induced_plugins.frameworks.keras3.losses import CompiledLoss, as_loss
-from induced_plugins.frameworks.keras3.model import KerasAdapter, weights_of, written
+from induced_plugins.frameworks.keras3.model import KerasAdapter, written
 
 
 class KerasOnJax(KerasAdapter, JaxAdapter):
@@ -79,8 +79,7 @@ class KerasOnJax(KerasAdapter, JaxAdapter):
         paths = [path for path, parameter in self.parameters().items() if parameter.trainable]
         if not isinstance(optimizer, keras.optimizers.Optimizer):
             return optimizer, paths
-        # A built optimiser knows the user's own weights, which an unbuilt model lacks.
-        own = self._weights if self.needs_batch(self._users) else weights_of(self._users)
+        own = self._as_the_optimiser_knows_them()
         return _Transformation(optimizer, [own[path] for path in paths]), paths
 
 

@@ -13,8 +13,7 @@ from torch import nn
 from induced import Batch, Task
 from induced_plugins.frameworks.keras3 import optimiser
 from induced_plugins.frameworks.keras3.losses import CompiledLoss, as_loss
-from induced_plugins.frameworks.keras3.model import KerasAdapter, Runner, weights_of
-from induced_plugins.frameworks.keras3.paths import parts_of
+from induced_plugins.frameworks.keras3.model import KerasAdapter, Runner, layers_of
 from induced_plugins.frameworks.pytorch.adapter import Torch
 
 
@@ -22,7 +21,7 @@ class KerasOnTorch(KerasAdapter, Torch):
     def __init__(self, model: Any, batch: Batch | None = None, seed: Any = 0) -> None:
         self._take(model, batch, seed)
         for runner in self._noisy, self._quiet:
-            for _, layer in [("", runner.model), *parts_of(runner.model)]:
+            for layer in layers_of(runner.model).values():
                 if isinstance(layer, keras.layers.RNN):
                     vars(layer)["inner_loop"] = functools.partial(_loop, layer)
                 elif isinstance(layer, keras.layers.TorchModuleWrapper):
@@ -50,8 +49,7 @@ class KerasOnTorch(KerasAdapter, Torch):
         if task.step:
             task = replace(task, step=functools.partial(_step, task.step))
         paths = [path for path, parameter in self.parameters().items() if parameter.trainable]
-        # A built optimiser knows the user's own weights, which an unbuilt model lacks.
-        own = self._weights if self.needs_batch(self._users) else weights_of(self._users)
+        own = self._as_the_optimiser_knows_them()
         if isinstance(task.optimizer, keras.optimizers.Optimizer):
             task = replace(task, optimizer=_Optimizer(task.optimizer, [own[p] for p in paths]))
         tensors = {path: weight.value for path, weight in own.items()}  # which it only borrows
@@ -149,7 +147,7 @@ class _Optimizer(torch.optim.Optimizer):
         now, peak = optimiser.rates_of(optimizer)
         super().__init__([weight.value for weight in weights], {"lr": now, "initial_lr": peak})
         self._twin: Any = None
-        self._users = lambda: (optimizer, weights)  # which a deep copy of this then shares
+        self._users: Any = lambda: (optimizer, weights)  # which a deep copy of this then shares
 
     def step(self, closure: Any = None) -> Any:
         group = self.param_groups[0]

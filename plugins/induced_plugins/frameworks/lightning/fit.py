@@ -59,19 +59,32 @@ def _fitting(module: Any, given: dict[str, Any], has_data: bool) -> Iterator[dic
             brought["x"] = _loader_of(source)
         if has_data:
             trainer.train_dataloader = brought["x"]
-        if _overrides(module, "configure_optimizers") and brought["x"] is not None:
-            trainer.configure(module.configure_optimizers())
-        if brought["x"] is not None and given["loss"] is None and given["step"] is None:
-            try:
-                brought |= _stepping(module, trainer, brought["x"], given["y"])
-            except Exception as error:
-                if has_data:
-                    raise
-                trainer.optimizers = []
-                brought["notes"] = [f"training_step was not used, since (x, y) gave {error!r}."]
-        if trainer.optimizers:
-            brought["optimizer"] = trainer.stepped or trainer.optimizers
+        try:
+            if brought["x"] is not None:
+                brought |= _training(module, trainer, given | {"x": brought["x"]})
+        except Exception as error:
+            if has_data and given["loss"] is None and given["step"] is None:
+                raise
+            brought["notes"] = [
+                f"The module's own training was not tried, since it gave {error!r}."
+            ]
         yield brought
+
+
+def _training(module: Any, trainer: StandIn, given: dict[str, Any]) -> dict[str, Any]:
+    brought, needs_step = {}, given["loss"] is None and given["step"] is None
+    is_manual = needs_step and not module.automatic_optimization
+    if _overrides(module, "configure_optimizers") and (given["optimizer"] is None or is_manual):
+        trainer.configure(module.configure_optimizers())
+    if needs_step:
+        try:
+            brought = _stepping(module, trainer, given["x"], given["y"])
+        except AttributeError:  # only then, since these hooks may also write files
+            for hook in module.on_fit_start, module.on_train_start, module.on_train_epoch_start:
+                hook()
+            brought = _stepping(module, trainer, given["x"], given["y"])
+    optimizers = trainer.stepped or trainer.optimizers
+    return brought | {"optimizer": optimizers} if optimizers else brought
 
 
 def _shapes(module: Any) -> dict[str, Any]:
