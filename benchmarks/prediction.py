@@ -53,6 +53,7 @@ def digits():
     x, new, y, truth = train_test_split(x / 8 - 1, y, test_size=0.5, random_state=0, stratify=y)
     labels = {"RBF": rbf(x, np.eye(10)[y] - 0.1).predict(new).argmax(axis=1)}
     for name, activation, learn in FITS:
+        learn = [*learn, "noise"]
         gp = induced.gaussian_process(network(activation), x, y, None, learn, "categorical")
         labels[name] = gp.predict(new)["label"].to_numpy()
     for name, label in labels.items():

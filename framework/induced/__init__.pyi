@@ -47,6 +47,7 @@ from .networks.layers import Product as Product
 from .networks.layers import Residual as Residual
 from .networks.layers import Serial as Serial
 from .networks.layers import Tap as Tap
+from .networks.likelihood import Likelihood as Likelihood
 from .networks.network import Network as Network
 from .networks.prior import Prior as Prior
 from .networks.prior import priors as priors
@@ -54,6 +55,7 @@ from .networks.repeat import Repeat as Repeat
 from .networks.repeat import stack as stack
 from .registry.build import activation as activation
 from .registry.build import instead_of as instead_of
+from .registry.build import likelihood as likelihood
 from .registry.build import network as network
 from .registry.build import prior as prior
 from .registry.hooks import hookimpl as hookimpl

@@ -1,4 +1,4 @@
-"""The activations, architectures, priors, rules and frameworks that ship with `induced`."""
+"""The activations, architectures, priors, likelihoods, rules and frameworks of `induced`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +13,9 @@ from induced_plugins.architectures.resnet import resnet
 from induced_plugins.architectures.rnn import rnn
 from induced_plugins.architectures.transformer import transformer
 from induced_plugins.frameworks import FRAMEWORKS
+from induced_plugins.likelihoods import LIKELIHOODS
 from induced_plugins.priors import PRIORS
-from induced_plugins.rules import RULES
+from induced_plugins.rules import RULES, implausible
 
 
 @induced.hookimpl
@@ -41,8 +42,13 @@ def induced_priors() -> dict[str, type[induced.Prior]]:
 
 
 @induced.hookimpl
+def induced_likelihoods() -> dict[str, Callable[..., Any]]:
+    return dict(LIKELIHOODS)
+
+
+@induced.hookimpl
 def induced_checks() -> dict[str, induced.Rule]:
-    return dict(RULES)
+    return RULES | {"implausible": implausible.RULE}
 
 
 @induced.hookimpl
@@ -58,5 +64,6 @@ def induced_defaults() -> dict[str, str]:
         "prior": "gaussian",
         "orthogonal prior": "orthogonal",
         "paired prior": "mirrored",
+        "likelihood of counts": "negative_binomial",
         "failed rule": "unseen",
     }

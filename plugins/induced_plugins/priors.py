@@ -1,4 +1,4 @@
-"""Priors on weights. Each has variance cw / fan-in, and biases stay Gaussian."""
+"""Priors on weights. All but the horseshoe have variance cw / fan-in, and biases stay Gaussian."""
 
 import copy
 import inspect
@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
@@ -54,6 +55,38 @@ class StudentT(Prior):
     def unit_code(self) -> str:
         df = float(np.ravel(self.df)[0])
         return f"return rng.standard_t({df!r}, (width, fan_in)) * {math.sqrt(1 - 2 / df)!r}"
+
+
+class Horseshoe(Prior):
+    """Each weight has a half-Cauchy scale of its own, times one that its map shares (Carvalho,
+    Polson and Scott, 2010). Most weights are then near 0, and a few are large."""
+
+    has_variance: ClassVar[bool] = False
+    draw_cost: ClassVar[float] = 10.0
+
+    def scales(self, width: int, fan_in: int) -> Array:
+        return _half_cauchy("global", ()) * _half_cauchy("local", (width, fan_in))
+
+
+def _half_cauchy(name: str, shape: tuple[int, ...]) -> Array:
+    scale: Array = numpyro.sample(f"{name}_scale", dist.HalfCauchy(1.0).expand(shape).to_event())
+    return scale
+
+
+class Relevance(Prior):
+    """Automatic relevance determination (MacKay and Neal): the first layer's weights from each
+    feature share a half-normal scale. Later layers are Gaussian."""
+
+    def placed(self, is_first: bool, is_last: bool, channels: int | None) -> Prior:
+        if is_first:
+            return self
+        gaussian = Prior(self.cw, self.cb)
+        vars(gaussian).update(vars(self))
+        return gaussian
+
+    def scales(self, width: int, fan_in: int) -> Array:
+        scale: Array = numpyro.sample("relevance", dist.HalfNormal(1.0).expand([fan_in]).to_event())
+        return scale
 
 
 _ORTHOGONAL_CODE = """\
@@ -147,8 +180,8 @@ class _Haar(dist.Distribution):  # type: ignore[misc]
 
     def log_prob(self, value: Array) -> Array:
         raise InducedError(
-            "Orthogonal matrices have no density, so NUTS, SVI and log_density cannot use this "
-            "prior. Drawing works; for inference, choose another."
+            "Orthogonal matrices have no density, so this prior has no posterior: NUTS, SVI and "
+            "log_density cannot use it. Drawing works; for inference, choose another."
         )
 
 
@@ -179,6 +212,8 @@ PRIORS: dict[str, type[Prior]] = {
     "uniform": Uniform,
     "truncated_normal": TruncatedNormal,
     "student_t": StudentT,
+    "horseshoe": Horseshoe,
+    "ard": Relevance,
     "orthogonal": Orthogonal,
     "mirrored": Mirrored,
 }

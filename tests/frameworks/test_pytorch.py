@@ -235,7 +235,7 @@ def test_only_judges_a_new_head():
         (mlp(), {"wrong": X}, {}, "unexpected keyword"),
         (mlp(), X, {"y": np.arange(5)}, r"y has shape \(5,\)"),
         (mlp(), X, {"y": np.arange(32)}, "class 31, but the model has 10 outputs"),
-        (mlp(), X, {"likelihood": "poisson"}, "Unknown likelihood"),
+        (mlp(), X, {"likelihood": "poison"}, "Unknown likelihood"),
         (mlp().to("meta"), X, {}, "meta device"),
     ],
 )

@@ -100,12 +100,12 @@ def test_learning_that_stops_short_warns(monkeypatch):
 def test_classes_and_labelled_tables():
     x = pd.DataFrame(X, [f"r{i}" for i in range(30)], ["a", "b", "c"])
     y = pd.Series(np.array(["u", "v", "w"])[X.argmax(axis=1)], x.index)
-    gp = induced.gaussian_process(NET, x, y[::-1], likelihood="categorical")
+    gp = induced.gaussian_process(NET, x, y[::-1], learn="noise", likelihood="categorical")
     got = gp.predict(x[["c", "a", "b"]])
     one_hot = induced.gaussian_process(NET, X, np.eye(3)[X.argmax(axis=1)] - 1 / 3, gp.noise)
     assert_close(got["f_mean"], one_hot.predict(X)["f_mean"], 1e-10)
     assert got["label"].to_series().to_dict() == y.to_dict()
-    two = induced.gaussian_process(NET, x, y == "u", likelihood="bernoulli").predict(x)
+    two = induced.gaussian_process(NET, x, y == "u", 0.01, likelihood="bernoulli").predict(x)
     np.testing.assert_array_equal(two["label"], y == "u")
 
 

@@ -6,6 +6,7 @@ import sys
 import time
 
 import arviz as az
+import arviz_stats
 import equinox as eqx
 import jax
 import matplotlib
@@ -63,6 +64,13 @@ def test_the_groups_agree_with_each_other(run):
     np.testing.assert_allclose(f, by_weights, atol=1e-5)
     np.testing.assert_allclose(run["log_likelihood"]["y"], stats.norm.logpdf(Y, f, std), atol=1e-4)
     assert_near(((run["posterior_predictive"]["y"].to_numpy() - f) / std) ** 2, 1)
+    noise = stats.chi2.logpdf(drawn["noise"], 1, scale=Y.var())
+    weights = stats.norm.logpdf(
+        drawn["layer1.W"][:, :, 0], 0, (drawn["cw"].values[..., None] / 2) ** 0.5
+    )
+    np.testing.assert_allclose(run["log_prior"]["noise"], noise, atol=1e-4)
+    np.testing.assert_allclose(run["log_prior"]["layer1.W"], weights.sum(axis=-1), atol=1e-4)
+    assert arviz_stats.psense(run, var_names=["f"])["f"].shape == (12, 1)
     prior_variance = 0.5 + np.exp(0.5 + 0.7**2 / 2) * (X**2).mean(axis=1)
     assert_near(run["prior_predictive"]["f"].to_numpy()[..., 0] ** 2, prior_variance)
 

@@ -6,6 +6,7 @@ import pytest
 
 import induced
 from induced.cli import main
+from induced.cli.predict import default_likelihood
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"size": RNG.normal(500, 100, 40), "town": RNG.choice(["a", "b", "c"], 40)})
@@ -59,6 +60,8 @@ def test_labels_stay_text(predict):
     assert status == 0 and json.loads(out)["leave_one_out"]["accuracy"] == 1
     got = pd.read_csv("out.csv")
     assert got["row"][0] == "'+row0" and got["label"].tolist() == ("'" + table["kind"]).tolist()
+    np.testing.assert_allclose(got["probability_=cmd()"] + got["probability_@home"], 1)
+    np.testing.assert_array_equal(got["probability_=cmd()"] > 0.5, TABLE["town"] == "b")
 
 
 @pytest.mark.parametrize(
@@ -97,3 +100,27 @@ def test_refusals_leave_the_files_alone(predict, tmp_path):
         assert status == 2 and message in err
     assert "--target" in predict()[2]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.csv", "train.csv"]
+
+
+def test_counts_get_intervals_of_counts(predict):
+    hours = np.linspace(1, 4, 40)
+    faults = np.random.default_rng(0).poisson(hours * np.exp((TABLE["size"] - 600) / 100))
+    TABLE.assign(faults=faults, hours=hours).to_csv("train.csv", index=False)
+    pd.concat([TABLE[:1].assign(hours=h) for h in (1, 10)]).to_csv("new.csv", index=False)
+    status, out, _ = predict("--target", "faults", "--exposure", "hours", "--new", "new.csv")
+    assert status == 0 and "negative_binomial" in json.loads(out)["likelihood_reason"]
+    got = pd.read_csv("predictions.csv")
+    assert got["mean"][1] == pytest.approx(10 * got["mean"][0])
+    assert (got["lower"] >= 0).all() and not (got[["lower", "upper"]] % 1).any(axis=None)
+    assert "outside the support" in predict("--target", "price", "--likelihood", "poisson")[2]
+
+
+def test_whole_numbers_get_a_likelihood_and_a_reason():
+    for y, name in [
+        ([0, 1, 1], "bernoulli"),
+        ([0, 3, 1], "negative_binomial"),
+        ([-1, 3, 1], "gaussian"),
+        ([170, 182, 165], "gaussian"),
+    ]:
+        chosen, why = default_likelihood(np.array(y, float), False)
+        assert chosen == name and name in why

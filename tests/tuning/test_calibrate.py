@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 from scipy import stats
 from sklearn.datasets import load_breast_cancer
+from sklearn.gaussian_process.kernels import RBF
 
 import induced
 from induced import Dense, InducedError, InducedWarning, Product, Serial, Tap
@@ -53,3 +55,36 @@ def unsplit_list(*, prior, cw, cb):
 def test_maps_that_cannot_be_set_apart_are_refused(architecture, way_out):
     with pytest.raises(InducedError, match=way_out):
         induced.calibrate(induced.network(architecture), stats.zscore(X), 1.0 * Y)
+
+
+ROWS = stats.zscore(X)[:40, :3]
+
+
+def test_a_sine_network_is_given_the_rbf_kernel():
+    wanted = 3.0 * RBF(0.7)
+    net = induced.network("mlp", depth=2, activation="sin", width=64)
+    net = induced.calibrate(net, ROWS, kernel=wanted)
+    np.testing.assert_allclose(net.options["cw"], [3 / 0.7**2, 6], rtol=1e-3)
+    np.testing.assert_allclose(induced.kernel(net, 2 * ROWS), wanted(2 * ROWS), atol=3e-3)
+    assert net.match.error < 1e-3 and net.match.error_at_width < 2 * net.match.noise_at_width
+    assert "from the one asked for" in repr(net)
+
+
+def test_an_activations_parameter_is_found():
+    slope = induced.activation("leaky_relu", slope=0.4)
+    true = induced.network("mlp", depth=2, activation=slope, cw=[2.0, 1.0], cb=[0.3, 0.1])
+    start = true.replace(activation="leaky_relu", cw=1.0, cb=0.0)
+    net = induced.calibrate(start, ROWS, kernel=induced.kernel(true, ROWS))
+    assert net.options["activation"].parameters["slope"] == pytest.approx(0.4, abs=1e-3)
+
+
+def test_a_poor_match_is_refused_even_under_a_large_constant():
+    net = induced.network("mlp", depth=1)
+    for kernel, message in [
+        (100 + RBF(0.5)(ROWS), "nearest kernel"),
+        (-np.eye(40), "no covariance"),
+        (np.eye(3), "on 40 rows"),
+        (None, "one of the two"),
+    ]:
+        with pytest.raises(InducedError, match=message):
+            induced.calibrate(net, ROWS, kernel=kernel)

@@ -107,7 +107,7 @@ def test_calibration_for_classes():
         ("bernoulli", y, "3 different values"),
         ("gaussian", y, "outputs=1"),
         ("gaussian", 0 * y, "same in every row"),
-        ("poisson", y, "Unknown likelihood"),
+        ("poison", y, "Unknown likelihood"),
     ]:
         with pytest.raises(InducedError, match=message):
             induced.calibrate(net, X, target, likelihood)

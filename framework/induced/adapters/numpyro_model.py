@@ -91,7 +91,7 @@ class UserModel(Layer):
 
     def prepared(self, x: Any) -> Layer:
         try:
-            jax.eval_shape(lambda x: self._trace(x)[:0], x)
+            jax.eval_shape(lambda x: self.trace(x)[:0], x)
         except NEEDS_VALUES:
             return evolve(self, fixed=_FixedInput(x, (x.shape, x.dtype.str, x.tobytes())))
         return self
@@ -116,9 +116,9 @@ class UserModel(Layer):
         return jnp.asarray(f)[:, None] if f.ndim == 1 else jnp.asarray(f)
 
     def roles(self, x: Any) -> Roles:
-        return roles_of(self._trace, x)
+        return roles_of(self.trace, x)
 
-    def _trace(self, x: Any, y: Any = None, seed: Any = 0) -> tuple[dict[str, Any], Any]:
+    def trace(self, x: Any, y: Any = None, seed: Any = 0) -> tuple[dict[str, Any], Any]:
         with (
             TRACING,
             handlers.block(),

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from induced.cli.options import NETWORK_FLAGS, literal
-from induced.core.errors import InducedError
+from induced.core.errors import InducedError, unknown
 from induced.core.output import output_path
+from induced.networks.likelihood import Likelihood
 from induced.networks.network import Network
 from induced.registry import build
 from induced.tables.reader import read_data, standardize
@@ -31,6 +32,7 @@ class Data:
     y: Any
     sentences: list[str]
     table: Table | None = None  # as it was read
+    exposure: Any = None
 
     @property
     def document(self) -> dict[str, Any]:
@@ -41,13 +43,17 @@ def load_data(arguments: Namespace, like: Table | None = None) -> Data:
     """DATA; or, given the table that was read from DATA, the rows of --new, prepared alike."""
     if arguments.likelihood and arguments.target is None and not getattr(arguments, "model", None):
         raise InducedError("--likelihood describes a target. Name its column with --target.")
+    if arguments.exposure and arguments.target is None:
+        raise InducedError("--exposure is that of a target. Name its column with --target.")
     bundled = arguments.data is None
     path = arguments.new if like else _bundled_table() if bundled else arguments.data
-    shared = "drop", "decimal", "encode", "missing", "totals", "spelling", "target", "likelihood"
+    shared = "drop", "decimal", "encode", "missing", "totals", "spelling", "target"
+    named = named_likelihood(arguments)
     how = Reading(
         header={"yes": True, "no": False}.get(arguments.header),
         sheet=arguments.new_sheet if like else arguments.sheet,
         like=like,
+        likelihood=None if named is None else _kind(named),
         **{name: getattr(arguments, name) for name in shared},
     )
     table = read_data(path, how)
@@ -64,8 +70,40 @@ def load_data(arguments: Namespace, like: Table | None = None) -> Data:
     sentences += table.notes
     # Now, and not with the result: a misread file should be seen before a long run.
     print(*sentences, sep="\n", file=sys.stderr if arguments.json else sys.stdout, flush=True)
-    x = standardize(table.x, like and like.x) if scaled else table.x
-    return Data(x, table.y, sentences, table)
+    (x, exposure), known = _apart(table.x, arguments), like and _apart(like.x, arguments)[0]
+    return Data(standardize(x, known) if scaled else x, table.y, sentences, table, exposure)
+
+
+def named_likelihood(arguments: Namespace) -> Likelihood | None:
+    text = arguments.likelihood
+    return None if text is None else with_parameters(build.likelihood, text)
+
+
+def _kind(likelihood: Likelihood) -> str:
+    """What the reader needs to know of it."""
+    return "categorical" if likelihood.examined().has_classes else "gaussian"
+
+
+def _apart(x: Any, arguments: Namespace) -> tuple[Any, Any]:
+    """The features, and the column of --exposure."""
+    if (name := arguments.exposure) is None:
+        return x, None
+    columns = {str(column): column for column in getattr(x, "columns", [])}
+    if name not in columns:
+        raise unknown("column", name, columns)
+    exposure = x[columns[name]]
+    if not (exposure > 0).all():
+        row = exposure.index[(exposure > 0).argmin()]
+        raise InducedError(f"The exposure {name} must be above 0, and in row {row} it is not.")
+    return x.drop(columns=columns[name]), exposure.to_numpy(float)
+
+
+def likelihood_of(data: Data, arguments: Namespace, default: str) -> Likelihood:
+    """The one that was named, or else the default, with any exposure."""
+    likelihood = named_likelihood(arguments) or build.likelihood(default)
+    if data.exposure is not None:
+        likelihood = likelihood.with_keywords(exposure=data.exposure)
+    return likelihood.examined()
 
 
 def checked_output(arguments: Namespace, suffixes: tuple[str, ...]) -> Path:

@@ -11,7 +11,7 @@ import numpy as np
 
 from induced.adapters.factory import takes_key, without_a_trace
 from induced.adapters.origin import adapter_for
-from induced.cli.common import load_data
+from induced.cli.common import load_data, named_likelihood
 from induced.cli.options import NETWORK_FLAGS, STEP_FLAGS
 from induced.core.errors import InducedError, unknown
 from induced.graph.batch import Batch
@@ -88,6 +88,8 @@ def load_model(arguments: Namespace, seed: int) -> Loaded:
     options: dict[str, Any] = {
         key: vars(arguments).get(key) for key in ("likelihood", "only", "draws", "rows")
     }
+    if ":" in (arguments.likelihood or ""):
+        options["likelihood"] = named_likelihood(arguments)
     return Loaded(model, Examination(**given, **options, seed=seed), sentences)
 
 

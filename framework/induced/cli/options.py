@@ -44,7 +44,8 @@ def with_network(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
         help="CSV, .npy, Parquet or Excel; without it, the bundled wine table, standardised",
     )
     data.add_argument("--target", metavar="COLUMN", help="to be predicted, so not a feature")
-    data.add_argument("--likelihood", choices=("gaussian", "bernoulli", "categorical"))
+    data.add_argument("--likelihood", help="of the target: a name, or NAME:KEY=VALUE,...")
+    data.add_argument("--exposure", metavar="COLUMN", help="of counts, so not a feature")
     data.add_argument("--drop", action="append", default=[], metavar="COLUMN", help="repeatable")
     data.add_argument("--encode", action="store_true", help="make columns of text one-hot")
     data.add_argument(

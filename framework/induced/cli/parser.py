@@ -43,6 +43,9 @@ def make_parser() -> argparse.ArgumentParser:
         action="store_false",
         help="here the features are standardised by default",
     )
+    predict.add_argument(
+        "--feature-scales", action="store_true", help="also learn how much each feature counts"
+    )
     predict.set_defaults(standardize=True)
 
     critical = _command(commands, "critical", "an activation's critical points")

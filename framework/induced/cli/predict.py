@@ -10,15 +10,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from induced.cli.common import Outcome, checked_output, load_data, make_network
+from induced.cli.common import Outcome, checked_output, likelihood_of, load_data, make_network
 from induced.core.checks import is_sequence
 from induced.core.errors import InducedError
 from induced.core.output import replacing
 from induced.inference.gaussian_process import gaussian_process
 from induced.networks.network import Network
+from induced.registry.loading import catalogue
 from induced.sampling.tree import describe
 
 _FORMULA = re.compile(r"\s*(?![-+]\d*\Z)[-+=@]")  # a lone sign, or -1, is none
+# In standard deviations. A Gaussian's 95% intervals then stay above 0, and it can follow a noise
+# that is smaller than that of counts.
+_FAR_FROM_ZERO = 4
+_FEATURES_SHOWN = 8
 
 
 def run(arguments: Namespace) -> Outcome:
@@ -30,40 +35,96 @@ def run(arguments: Namespace) -> Outcome:
     out = checked_output(arguments, (".csv",)) if arguments.out else None
     data = load_data(arguments)
     new = load_data(arguments, data.table) if arguments.new else None
-    likelihood = arguments.likelihood or (
-        "gaussian" if data.y.dtype.kind in "iuf" else "categorical"
-    )
+    default, why = default_likelihood(data.y, data.exposure is not None)
+    likelihood = likelihood_of(data, arguments, default)
     if len(pd.unique(data.y)) < 2:
         raise InducedError(
             f"{arguments.target} is the same in every row, so nothing can be learnt."
         )
-    if likelihood != "gaussian" and len(pd.unique(data.y)) == len(data.y) > 2:
+    if likelihood.has_classes and len(pd.unique(data.y)) == len(data.y) > 2:
         raise InducedError(
             f"{arguments.target} differs in every row, so no class can be learnt. If it holds "
             "numbers, write them plainly and leave --likelihood out."
         )
-    gp = gaussian_process(net, data.x, data.y, learn=("cw", "cb"), likelihood=likelihood)
-    f = gp.predict(new.x) if new else gp.leave_one_out()
-    table = _intervals(f) if likelihood == "gaussian" else _labels(f)
-    noise_std = float(gp.noise**0.5)
-    lines = [f"Learnt a Gaussian process. The noise has standard deviation {noise_std:.4g}."]
-    document = {
+    learn = ["cw", "cb", *["features"] * arguments.feature_scales]
+    gp = gaussian_process(net, data.x, data.y, learn=learn, likelihood=likelihood)
+    if new is None:
+        f = gp.leave_one_out()
+    else:
+        f = gp.predict(new.x, **({} if new.exposure is None else {"exposure": new.exposure}))
+    table = _classes(f) if likelihood.has_classes else _intervals(f)
+    why = None if arguments.likelihood else why
+    learnt = _learnt(gp)
+    lines = [*([f"{arguments.target} {why}"] if why else []), _in_words(likelihood.name, learnt)]
+    document = learnt | {
         "architecture": net.architecture,
         "options": describe(gp.net.options),
-        "likelihood": likelihood,
-        "noise_std": noise_std,
+        "likelihood": likelihood.name,
+        "likelihood_reason": why and f"{arguments.target} {why}",
         "shift": gp.shift.tolist(),
         "scale": gp.scale.tolist(),
         "data": data.document,
     }
     if not new:
-        sentence, document["leave_one_out"] = _scores(table, data.y)
+        sentence, document["leave_one_out"] = _scores(table, data.y, f)
         lines.append(sentence)
     if out:
         _write(table, out)
         lines.append(f"Wrote {out}: {', '.join(table.columns)} for {len(table):,} rows.")
         document |= {"out": str(out), "rows": len(table)}
     return Outcome("\n".join(lines), document)
+
+
+def default_likelihood(y: Any, has_exposure: bool) -> tuple[str, str | None]:
+    """Its name, and for whole numbers the reason, in words that follow the target's name."""
+    values = pd.unique(y)
+    if y.dtype.kind not in "iuf":
+        return "bernoulli" if len(values) == 2 else "categorical", None
+    counts = catalogue().find("default", "likelihood of counts")
+    if has_exposure:
+        return counts, f"has an exposure, so it is taken for counts, with a {counts} likelihood."
+    if (y % 1).any():
+        return "gaussian", None
+    other = "Name another with --likelihood, such as categorical for classes."
+    if set(values) == {0, 1}:
+        return "bernoulli", "holds only 0 and 1, so the likelihood is bernoulli."
+    if y.min() < 0:
+        return "gaussian", f"holds whole numbers below 0, so the likelihood is gaussian. {other}"
+    if y.mean() > _FAR_FROM_ZERO * y.std():
+        return (
+            "gaussian",
+            f"holds whole numbers that stay far from 0, so the likelihood is gaussian. {other}",
+        )
+    return counts, (
+        f"holds whole numbers that come near 0 and never go below, so they are taken for counts, "
+        f"with a {counts} likelihood. {other}"
+    )
+
+
+def _learnt(gp: Any) -> dict[str, Any]:
+    scales = gp.feature_scales
+    return {
+        "approximation": gp.approximation,
+        "noise_std": None if gp.noise is None else float(gp.noise**0.5),
+        "parameters": describe(getattr(gp, "parameters", {})),
+        "feature_scales": None if scales is None else describe(scales.to_series().to_dict()),
+    }
+
+
+def _in_words(likelihood: str, learnt: dict[str, Any]) -> str:
+    if (std := learnt["noise_std"]) is not None:
+        text = f"Learnt a Gaussian process. The noise has standard deviation {std:.4g}."
+    else:
+        text = (
+            f"Learnt a Gaussian process with a {likelihood} likelihood, by a "
+            f"{learnt['approximation']} approximation."
+        )
+    for name, value in learnt["parameters"].items():
+        text += f" Its {name} is {np.round(value, 3)}."
+    if scales := learnt["feature_scales"]:
+        ranked = sorted(scales, key=scales.get, reverse=True)[:_FEATURES_SHOWN]
+        text += f" The largest scales: {', '.join(f'{k} {scales[k]:.3g}' for k in ranked)}."
+    return text
 
 
 def _network(arguments: Namespace) -> Network:
@@ -79,22 +140,33 @@ def _network(arguments: Namespace) -> Network:
 
 
 def _intervals(f: xr.Dataset) -> pd.DataFrame:
-    names = {"mean": "f_mean", "lower": "y_lower", "upper": "y_upper"}
+    names = {
+        "mean": "y_mean" if "y_mean" in f else "f_mean",
+        "lower": "y_lower",
+        "upper": "y_upper",
+    }
     return pd.DataFrame({column: f[name][:, 0].to_series() for column, name in names.items()})
 
 
-def _labels(f: xr.Dataset) -> pd.DataFrame:
-    labels = f["label"].to_series()
+def _classes(f: xr.Dataset) -> pd.DataFrame:
     # The reader gives every number as a float, and classes that are numbers are whole.
-    return pd.DataFrame({"label": labels.astype(int) if labels.dtype.kind == "f" else labels})
+    kind = int if f["class"].dtype.kind == "f" else f["class"].dtype
+    table = f["probability"].assign_coords({"class": f["class"].astype(kind)}).to_pandas()
+    table = table.add_prefix("probability_").rename_axis(columns=None)
+    table.insert(0, "label", f["label"].to_numpy().astype(kind))
+    return table
 
 
-def _scores(table: pd.DataFrame, y: Any) -> tuple[str, dict[str, float]]:
+def _scores(table: pd.DataFrame, y: Any, f: xr.Dataset) -> tuple[str, dict[str, float]]:
     if "label" in table:
         accuracy = float(np.mean(table["label"].to_numpy() == y))
-        return f"Leaving one row out at a time, {accuracy:.1%} of the labels are right.", {
-            "accuracy": accuracy
-        }
+        given = f["probability"].to_numpy()[f["class"].to_numpy() == y[:, None]]
+        log_loss = float(-np.log(given).mean())
+        sentence = (
+            f"Leaving one row out at a time, {accuracy:.1%} of the labels are right, and the log "
+            f"loss is {log_loss:.3g}."
+        )
+        return sentence, {"accuracy": accuracy, "log_loss": log_loss}
     rmse = float(np.sqrt(np.mean((table["mean"] - y) ** 2)))
     coverage = float(np.mean((table["lower"] <= y) & (y <= table["upper"])))
     sentence = (

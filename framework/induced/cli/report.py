@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from induced.cli.common import Data, Outcome, checked_output, load_data, make_network
+from induced.cli.common import Data, Outcome, checked_output, likelihood_of, load_data, make_network
 from induced.cli.models import load_model, require_no_step
 from induced.core import limits
 from induced.core.checks import checked_seed, whole_number
@@ -17,6 +17,7 @@ from induced.estimates.survey import CHAINS
 from induced.measure.networks import ROWS
 from induced.measure.sources import measure, source_of
 from induced.networks.network import Network
+from induced.registry.loading import catalogue
 from induced.report import page
 from induced.report.evidence import gather
 from induced.report.target import WORDS, TargetCheck
@@ -93,9 +94,11 @@ def _of_network(arguments: Namespace) -> Outcome:
 def _check_target(
     net: Network, data: Data, arguments: Namespace, seed: int
 ) -> tuple[Network, TargetCheck]:
-    likelihood = arguments.likelihood or (
-        "gaussian" if data.y.dtype.kind in "iuf" else "categorical"
+    of_numbers = (
+        "gaussian" if data.exposure is None else catalogue().find("default", "likelihood of counts")
     )
+    default = of_numbers if data.y.dtype.kind in "iuf" else "categorical"
+    likelihood = likelihood_of(data, arguments, default)
     if "outputs" in net.options and "outputs" not in vars(net.given):
         net = net.replace(outputs=make_problem(data.x, data.y, likelihood, seed).outputs)
     return net, check_target(net, data.x, data.y, arguments.target, likelihood, seed)

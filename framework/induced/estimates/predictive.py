@@ -1,85 +1,96 @@
 """The prior predictive check: what drawn functions say about y, before any training."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
-import pandas as pd
-from scipy import special
 
 from induced.core.arrays import Array
-from induced.core.checks import one_of
 from induced.core.errors import InducedError
 from induced.estimates.survey import affordable_draws, draw_in_range
-from induced.networks.inputs import Inputs, as_inputs, paired
+from induced.networks.inputs import Inputs, as_inputs
+from induced.networks.likelihood import Likelihood, class_probabilities
 from induced.networks.network import Network
-from induced.sampling.sampler import Request, plan_of
+from induced.networks.targets import Targets, require_outputs
+from induced.registry import build
+from induced.sampling.observe import draw_y
+from induced.sampling.sampler import Draws, Request, plan_of
 
-LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
 ROWS = 512
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Rows with their targets: (input, output) numbers, or (input,) class numbers."""
+    drawn_on: Targets
+    whole: Targets  # every row
 
-    inputs: Inputs
-    y: Array
-    likelihood: str
-    classes: int
-    all_y: Array  # of every row, where `y` is of those drawn on
+    @property
+    def inputs(self) -> Inputs:
+        return self.drawn_on.inputs
 
-    def require_outputs(self, net: Network) -> None:
-        shape = plan_of(net.root, self.inputs.values, Request()).shapes["output", "f"].shape[1:]
-        if shape != (self.outputs,):
-            raise InducedError(
-                f"A {self.likelihood} likelihood for this y needs {self.outputs} outputs, and the "
-                f"network has {' x '.join(map(str, shape))}. Use outputs={self.outputs}."
-            )
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.drawn_on.likelihood
 
     @property
     def outputs(self) -> int:
-        return {"gaussian": int(self.y.shape[-1]), "bernoulli": 1}.get(
-            self.likelihood, self.classes
-        )
+        return self.whole.outputs
+
+    @property
+    def classes(self) -> int:
+        """How many, or 0 for numbers."""
+        names = self.whole.classes
+        return 0 if names is None else self.likelihood.class_count or len(names)
+
+    @functools.cached_property
+    def y(self) -> Array:
+        """Of the rows drawn on: (input, column) numbers, or (input,) class numbers."""
+        return self._shaped(self.drawn_on.y)
+
+    @functools.cached_property
+    def all_y(self) -> Array:
+        return self._shaped(self.whole.y)
+
+    def require_outputs(self, net: Network) -> None:
+        require_outputs(self.likelihood, self.outputs, output_shape(net, self.inputs.values))
 
     def draw(self, net: Network, seed: int) -> Any:
         """f as (draw, input, neuron)."""
-        x = self.inputs.values
-        draws = affordable_draws(net.root, x, Request(), 3.0, range(200, 2000))
-        return draw_in_range(net.root, x, Request(), draws, 1, seed)[0]["output", "f"][0].astype(
-            float
-        )
+        return draw_sites(net, self.inputs.values, seed)["output", "f"]
+
+    def on_scale_of_y(self, f: Array, seed: int = 0) -> Array:
+        """(draw, input, column): y's location where f holds that, and otherwise draws of y."""
+        if self.likelihood.in_units_of_y:
+            return f[..., : self.y.shape[1]]
+        return draw_y(self.likelihood, f, seed)[0].reshape(len(f), *self.y.shape).astype(float)
+
+    def _shaped(self, y: Array) -> Array:
+        return y if self.classes else y.reshape(len(y), -1)
 
 
-def make_problem(x: Any, y: Any, likelihood: str, seed: int) -> Problem:
-    inputs, likelihood = as_inputs(x), one_of("likelihood", likelihood, LIKELIHOODS)
-    count, values, classes = len(inputs.values), np.asarray(paired(inputs, y)), 0
-    if likelihood == "gaussian":
-        values = as_inputs(values.reshape(count, -1), "y").values.astype(float)
-    else:
-        values, names = class_numbers(values, likelihood)
-        classes = len(names)
-    if count < 2 or not np.ptp(values, axis=0).any():
+def make_problem(x: Any, y: Any, likelihood: Any, seed: int) -> Problem:
+    whole = Targets.of(as_inputs(x), y, build.likelihood(likelihood))
+    if len(whole.y) < 2 or not np.ptp(whole.y, axis=0).any():
         raise InducedError("y is the same in every row, so it gives no scale to aim at.")
-    rows = np.sort(np.random.default_rng(seed).permutation(count)[:ROWS])
-    return Problem(inputs.take(rows), values[rows], likelihood, classes, values)
+    return Problem(whole.take(some_rows(len(whole.y), ROWS, seed)), whole)
 
 
-def class_numbers(values: Array, likelihood: str) -> tuple[Array, Array]:
-    """Each row's place among the sorted classes, and those classes."""
-    if values.size != len(values):
-        raise InducedError(f"y has shape {values.shape}. Give one class a row, not one-hot rows.")
-    numbers, names = pd.factorize(values.ravel(), sort=True)
-    if (numbers < 0).any():
-        raise InducedError(f"y is missing in row {np.argmin(numbers)}. Fill it in or drop the row.")
-    fractional = values.dtype.kind == "f" and (values % 1).any()
-    if fractional or (likelihood == "bernoulli" and len(names) > 2):
-        raise InducedError(
-            f"y has {len(names)} different values, such as {names[-1]}, which are not the classes "
-            f"of a {likelihood} likelihood. Choose another likelihood."
-        )
-    return numbers, names
+def some_rows(count: int, most: int, seed: int) -> Array:
+    return np.sort(np.random.default_rng(seed).permutation(count)[:most])
+
+
+def output_shape(net: Network, x: Array) -> tuple[int, ...]:
+    """Of one row."""
+    return tuple(plan_of(net.root, x, Request()).shapes["output", "f"].shape[1:])
+
+
+def draw_sites(net: Network, x: Array, seed: int, seconds: float = 3.0) -> Draws:
+    """f and a model's own observed sites, with the draws along the first axis."""
+    draws = affordable_draws(net.root, x, Request(), seconds, range(200, 2000))
+    drawn = draw_in_range(net.root, x, Request(), draws, 1, seed)[0]
+    return {key: values[0].astype(float) for key, values in drawn.items()}
 
 
 def variation(f: Array) -> Array:
@@ -96,31 +107,38 @@ def coverage(f: Array, y: Array) -> float:
     return float(np.mean((low <= y) & (y <= high)))
 
 
-def _logits(f: Array) -> Array:
-    return np.concatenate([np.zeros_like(f), f], axis=-1) if f.shape[-1] == 1 else f
-
-
-def confidence(f: Array) -> Array:
+def confidence(likelihood: Likelihood, f: Array) -> Array:
     """For each draw, the probability of the favoured class, averaged over the rows."""
-    return np.asarray(special.softmax(_logits(f), axis=-1).max(axis=-1).mean(axis=-1))
+    with jax.enable_x64(True):
+        return np.asarray(_favoured(likelihood, f)[0])
 
 
-def largest_share(f: Array) -> Array:
+def largest_share(likelihood: Likelihood, f: Array) -> Array:
     """For each draw, the share of the rows in the class that gets most."""
-    logits = _logits(f)
-    chosen = logits.argmax(axis=-1)[..., None] == np.arange(logits.shape[-1])
-    return np.asarray(chosen.mean(axis=1).max(axis=-1))
+    with jax.enable_x64(True):
+        return np.asarray(_favoured(likelihood, f)[1])
+
+
+@jax.jit
+def _favoured(likelihood: Likelihood, f: Any) -> Any:
+    def of_draw(f: jax.Array) -> Any:
+        p = class_probabilities(likelihood.at_rest(f)[0])
+        chosen = p.argmax(axis=-1)[:, None] == np.arange(p.shape[-1])
+        return p.max(axis=-1).mean(), chosen.mean(axis=0, dtype=float).max()
+
+    return jax.lax.map(of_draw, f)
 
 
 def summarise(f: Array, problem: Problem) -> dict[str, float]:
     with np.errstate(all="ignore"):
-        if problem.likelihood == "gaussian":
+        if problem.classes:
             return {
-                "output_std": float(f.std()),
-                "variation_ratio": float(np.median(variation(f)) / variation(problem.all_y)),
-                "coverage": coverage(f, problem.y),
+                "confidence": float(np.median(confidence(problem.likelihood, f))),
+                "largest_share": float(np.median(largest_share(problem.likelihood, f))),
             }
+        drawn = problem.on_scale_of_y(f)
         return {
-            "confidence": float(np.median(confidence(f))),
-            "largest_share": float(np.median(largest_share(f))),
+            "output_std": float(f.std()),
+            "variation_ratio": float(np.median(variation(drawn)) / variation(problem.all_y)),
+            "coverage": coverage(drawn, problem.y),
         }

@@ -1,11 +1,10 @@
 """The NumPyro model of `posterior`: hyperpriors, then `net.model`, then the likelihood."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -14,11 +13,21 @@ from numpyro.infer.reparam import LocScaleReparam, TransformReparam
 
 from induced.core.arrays import Array, Shape
 from induced.core.errors import InducedError
+from induced.estimates.density import Density
 from induced.inference.data import Data
-from induced.inference.noise import require_learnable
-from induced.inference.rescaling import Rescaling, checked_rows, covariance_of_draws, rescaling
+from induced.inference.noise import no_noise, require_learnable
+from induced.inference.nuts import Groups
+from induced.inference.rescaling import (
+    Rescaling,
+    checked_rows,
+    covariance_of_draws,
+    latent_rescaling,
+    rescaling,
+)
 from induced.inference.variances import names_to_learn, starting_variance, with_variances
+from induced.networks.likelihood import Likelihood, log_density
 from induced.networks.network import Network
+from induced.networks.passes import UNSCALED
 
 _OWN_SITES = ("cw", "cb", "noise", "y")
 _STANDARDISED = ("_decentered", "_base")  # the endings that NumPyro gives such sites
@@ -33,44 +42,99 @@ class BayesianModel:
     data: Data
     rescaling: Rescaling
     hyperpriors: dict[str, Any]
-    parameters: dict[str, Shape]  # the network's sample sites
+    parameters: dict[str, Shape]  # the network's sample sites, and the weights that scales multiply
+    of_likelihood: tuple[str, ...]  # its own sites
     # In the network's units. Where the noise is inferred, this is what multiplies its site.
     noise: Array
 
-    def __call__(self, x: Any, y: Any = None) -> None:
+    def __call__(self, x: Any, y: Any = None, likelihood: Likelihood | None = None) -> None:
+        """`likelihood` is that of new rows."""
+        # Weights are standard variables times their scale, which spares NUTS a funnel.
+        self._observe(*self._prior(x, _standardised), y, likelihood or self.data.likelihood)
+
+    def _prior(self, x: Any, reparam: Any) -> tuple[dict[str, Any], jax.Array]:
         chosen = {name: numpyro.sample(name, prior) for name, prior in self.hyperpriors.items()}
-        # Weights are standard variables times their scale, which spares NUTS a funnel. With
-        # no keys, a module's own dropout is off in NUTS and in the predictions alike.
-        with _Hiding("prng_key"), handlers.reparam(config=_standardised):
-            f = with_variances(self.net, chosen).model(x)
-        if self.data.likelihood == "gaussian":
-            std = jnp.sqrt(self.noise * chosen.get("noise", 1.0))
-            is_flat = self.data.y.ndim == 1
-            law = dist.Normal(f[:, 0], std[:, 0]) if is_flat else dist.Normal(f, std).to_event(1)
-        elif self.data.likelihood == "bernoulli":
-            law = dist.Bernoulli(logits=f[:, 0])
+        # With no keys, a module's own dropout is off in NUTS and in the predictions alike.
+        with Hiding("prng_key"), handlers.reparam(config=reparam):
+            return chosen, with_variances(self.net, chosen).model(x)
+
+    def _observe(self, chosen: dict[str, Any], f: Any, y: Any, likelihood: Likelihood) -> None:
+        if not likelihood.in_units_of_y:
+            f = f + self.rescaling.shift if self.rescaling else f
         else:
-            law = dist.Categorical(logits=f)
-        numpyro.sample("y", law, obs=y)
+            spread = vars(likelihood.given)["spread"] / self.rescaling_of_y.scale.squeeze()
+            likelihood = likelihood.with_values(spread=spread)
+        if likelihood.is_gaussian:
+            likelihood = likelihood.with_values(noise=self.noise * chosen.get("noise", 1.0))
+        law = likelihood(f)
+        numpyro.sample("y", law, obs=None if y is None else y.reshape(law.shape()))
+
+    @property
+    def rescaling_of_y(self) -> Rescaling:
+        columns, own = self.data.y[0].size, self.rescaling
+        if not self.data.likelihood.in_units_of_y:
+            return Rescaling.none(columns)
+        return Rescaling(own.shift[:columns], own.scale[:columns])
 
     def for_nuts(self, x: Any, y: Any) -> None:
         """Without the deterministic sites: every layer of every draw would be kept."""
-        with _Hiding("deterministic"):
+        with Hiding("deterministic"):
             self(x, y)
 
-    def run(self, key: jax.Array, latent: Mapping[str, Any], x: Any) -> dict[str, Any]:
+    def run(
+        self, key: jax.Array, latent: Mapping[str, Any], x: Any, likelihood: Any = None
+    ) -> dict[str, Any]:
         """The sites, given these latent values. The others are drawn, y among them."""
         with handlers.trace() as sites, handlers.substitute(data=latent), handlers.seed(None, key):
-            self(x)
+            self(x, None, likelihood)
         return dict(sites)
+
+    def groups(self, key: jax.Array, latent: Any, x: Any, y: Any, new: Any) -> Groups:
+        """One draw of each group. `new` is x2 with its likelihood, or None."""
+
+        def predicted(sites: dict[str, Any]) -> dict[str, jax.Array]:
+            drawn = sites["y"]["value"]
+            return values_of(sites, "f") | {"y": drawn.reshape(len(drawn), *y.shape[1:])}
+
+        keys, own = jax.random.split(key, 3), (*self.hyperpriors, *self.of_likelihood)
+        fitted, prior = self.run(keys[0], latent, x), self.run(keys[1], {}, x)
+        # Once more, without standardising, for the densities of the sites as they are stated.
+        values = {name: fitted[name]["value"] for name in (*own, *self.parameters)}
+        with handlers.trace() as stated, handlers.substitute(data=values):
+            self._observe(*self._prior(x, {}), y, self.data.likelihood)
+        groups = {
+            "posterior": values_of(fitted, "f", *own, *self.parameters),
+            "posterior_predictive": predicted(fitted),
+            "log_likelihood": {"y": log_density(fitted["y"]["fn"], y)},
+            "log_prior": log_priors(stated, values),
+            "prior": values_of(prior, "f", *own),
+            "prior_predictive": predicted(prior),
+        }
+        if new is not None:
+            on_new_rows = replace(self, noise=self.noise.mean(axis=0, keepdims=True))
+            groups["predictions"] = predicted(on_new_rows.run(keys[2], latent, *new))
+        return groups
+
+
+def values_of(sites: Mapping[str, Any], *names: str) -> dict[str, jax.Array]:
+    return {name.replace("/", "."): sites[name]["value"] for name in names}
+
+
+def log_priors(sites: Mapping[str, Any], names: Iterable[str]) -> dict[str, jax.Array]:
+    """Of each latent site as a whole."""
+    return {
+        name.replace("/", "."): sites[name]["fn"].log_prob(sites[name]["value"]).sum()
+        for name in names
+        if sites[name]["type"] == "sample"
+    }
 
 
 def bayesian_model(
     net: Network, data: Data, x: jax.Array, noise: Array | None, learn: Any
 ) -> BayesianModel:
     """With the prior as it is stated, and no prior on the noise yet: see `fitted_to_y`."""
-    if data.likelihood != "gaussian" and (noise is not None or "noise" in names_to_learn(learn)):
-        raise InducedError(f"A {data.likelihood} likelihood has no noise. Leave noise out.")
+    if not data.likelihood.is_gaussian and (noise is not None or "noise" in names_to_learn(learn)):
+        raise no_noise(data)
     if noise is not None and not noise.all():
         raise InducedError(
             "NUTS cannot sample with noise=0, where f must pass through every y. Give a small "
@@ -82,23 +146,32 @@ def bayesian_model(
         if name != "noise"
     }
     parameters, outputs = _inspect(net, x)
-    data = _for_outputs(data, outputs)
-    return BayesianModel(net, data, Rescaling.none(*outputs), priors, parameters, np.ones((1, 1)))
+    data = data.without_noise().for_outputs(outputs)
+    own = (
+        ()
+        if data.likelihood.is_gaussian
+        else data.likelihood.at_rest(np.zeros((len(x), *outputs)))[1]
+    )
+    for name in set(own) & {*_OWN_SITES, "f", *parameters}:
+        raise InducedError(f"The likelihood's site {name} has a name that is taken. Rename it.")
+    unchanged, unit = Rescaling.none(*outputs), np.ones((1, 1))
+    return BayesianModel(net, data, unchanged, priors, parameters, tuple(own), unit)
 
 
 def fitted_to_y(
     model: BayesianModel, x: jax.Array, noise: Array | None, learn: Any
 ) -> BayesianModel:
-    """For a Gaussian y: rescaled if the prior cannot reach it, and with its noise."""
+    """Rescaled if the prior cannot reach y, and with the noise of a Gaussian y."""
+    if (data := model.data).classes is not None:
+        return model
+    if not data.likelihood.is_gaussian:
+        constant = Density(data).best_constant()[0]
+        return replace(model, rescaling=latent_rescaling(_covariance(model, x), data, constant))
     own, y = _own_prior("noise", learn), model.data.columns
     is_inferred = noise is None or "noise" in names_to_learn(learn)
     if is_inferred:
         require_learnable(noise, len(y))
-    # A key of its own, so that the run's seed does not change which model is fitted.
-    keys, rows = jax.random.split(jax.random.key(0), _PRIOR_DRAWS), x[checked_rows(model.data)]
-    f = jax.lax.map(lambda key: model.run(key, {}, rows)["f"]["value"], keys)
-    covariance = covariance_of_draws(np.asarray(f))
-    found = rescaling(covariance, model.data, None if is_inferred else noise)
+    found = rescaling(_covariance(model, x), data, None if is_inferred else noise)
     if own is not None:
         prior, unit = own, np.ones((1, 1))
     elif noise is None:
@@ -118,6 +191,14 @@ def fitted_to_y(
     return replace(model, rescaling=found, hyperpriors=priors, noise=unit / found.variance)
 
 
+def _covariance(model: BayesianModel, x: jax.Array) -> Array:
+    # A key of its own, so that the run's seed does not change which model is fitted.
+    keys, rows = jax.random.split(jax.random.key(0), _PRIOR_DRAWS), checked_rows(model.data)
+    likelihood = model.data.likelihood.take(rows)
+    f = jax.lax.map(lambda key: model.run(key, {}, x[rows], likelihood)["f"]["value"], keys)
+    return covariance_of_draws(np.asarray(f))
+
+
 def _own_prior(name: str, learn: Any) -> Any:
     given = learn.get(name) if isinstance(learn, Mapping) else None
     if given is not None:
@@ -130,7 +211,7 @@ def _own_prior(name: str, learn: Any) -> Any:
     return given
 
 
-class _Hiding(numpyro.primitives.Messenger):  # type: ignore[misc]
+class Hiding(numpyro.primitives.Messenger):  # type: ignore[misc]
     """Keeps one type of message from outer handlers. NumPyro's `block` lets keys through."""
 
     def __init__(self, kind: str) -> None:
@@ -168,12 +249,14 @@ def _inspect(net: Network, x: Any) -> tuple[dict[str, Shape], Shape]:
             law = _core(site["fn"])
             if isinstance(_core(getattr(law, "base_dist", law)), dist.Delta):
                 raise InducedError(
-                    "A factory's own initialisers have no density, which NUTS needs. Give "
+                    "A factory's own initialisers have no density, so no posterior. Give "
                     "from_module the module itself, with cw and cb."
                 )
             if law.is_discrete or name in _OWN_SITES:
                 raise _no_parameter(name)
-        return {name: site["value"] for name, site in drawn.items()}, f
+            site["fn"].log_prob(site["value"])  # a law that has no density says so
+        scaled = (name.removesuffix(UNSCALED) for name in drawn if name.endswith(UNSCALED))
+        return {name: sites[name]["value"] for name in (*drawn, *scaled) if name in sites}, f
 
     (one, f), (two, _) = (
         jax.eval_shape(shapes, jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype))
@@ -188,20 +271,5 @@ def _inspect(net: Network, x: Any) -> tuple[dict[str, Shape], Shape]:
 def _no_parameter(name: str) -> InducedError:
     return InducedError(
         f"The network draws {name}, which is no weight that NUTS can infer. posterior takes a "
-        "network with no dropout and no likelihood of its own."
+        "network with no dropout."
     )
-
-
-def _for_outputs(data: Data, outputs: Shape) -> Data:
-    """Checked against the network. Classes that are numbers of its neurons keep those numbers."""
-    if data.classes is not None and data.classes.dtype.kind in "iuf" and len(outputs) == 1:
-        numbers = np.arange(2 if data.likelihood == "bernoulli" else outputs[0])
-        if np.isin(data.classes, numbers).all():
-            data = replace(data, y=data.classes[data.y].astype(int), classes=numbers)
-    needed = data.columns.shape[1]
-    if outputs != (needed,):
-        raise InducedError(
-            f"A {data.likelihood} likelihood for this y needs {needed} outputs, and the network "
-            f"has {' x '.join(map(str, outputs))}. Use outputs={needed}."
-        )
-    return data

@@ -10,6 +10,7 @@ from scipy import optimize
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError, warn
+from induced.inference.ascent import ascend
 from induced.inference.noise import likeliest_noise, noise_range
 from induced.inference.solve import Conditioned, Spectral, condition, spectrum
 from induced.inference.variances import starting_variance, with_variances
@@ -47,6 +48,22 @@ def fit(
     modes /= by_row
     gains = 1 / (variances[:, None] + noise[:1])
     return Spectral(modes, gains, modes.T @ y, float(np.log(by_row).sum())), noise
+
+
+def learn_features(
+    net: Network, x: Inputs, y: Array, noise: Array | None, shared: bool, names: list[str]
+) -> tuple[Network, Array | None]:
+    """A scale for each column of x, together with those of cw and cb that are named."""
+
+    def objective(net: Network, x: Inputs, none: Array) -> tuple[float, Array, Array]:
+        # A learnt noise is at its best in every fit, so it adds nothing to the gradient.
+        given, gradient = fit(net, x, y, noise, shared)[0], np.zeros((len(y), len(y)))
+        parts, weights = given.project(np.eye(len(given.rows))), given.weights
+        gains = np.broadcast_to(given.gains, weights.shape).sum(axis=1)
+        gradient[np.ix_(given.rows, given.rows)] = weights @ weights.T - (parts * gains) @ parts.T
+        return given.log_density, gradient / 2, none
+
+    return ascend(objective, net, x, names, np.zeros(0))[:2]
 
 
 def maximise_evidence(

@@ -9,7 +9,7 @@ import numpy as np
 from induced.core import limits
 from induced.core.arrays import Array
 from induced.core.checks import real_number
-from induced.core.errors import warn
+from induced.core.errors import InducedError, warn
 from induced.inference.data import as_data
 from induced.inference.predictor import Predictor, Update, kernel_rescaling
 from induced.inference.solve import resolution, spectrum
@@ -45,17 +45,23 @@ class GradientFlow(Predictor):
 
 
 def gradient_flow(
-    net: Network, x: Any, y: Any, time: float = math.inf, likelihood: str = "gaussian"
+    net: Network, x: Any, y: Any, time: float = math.inf, likelihood: Any = "gaussian"
 ) -> GradientFlow:
     """Networks drawn from the prior, each trained by df/dt = -NTK (f - y) for that time.
 
     That is gradient descent on half the summed squared error, and `time` is the learning rate
     times the number of steps. `predict` gives the mean and variance over the networks, exactly at
-    infinite width. y and `likelihood` are those of `gaussian_process`, and so is the check of the
-    prior against y. Training has no noise, so the interval for y takes it from the errors on rows
+    infinite width. y is numbers, or with `likelihood="categorical"` or "bernoulli" classes, whose
+    centred one-hot rows are fitted. The prior is checked against y as in `gaussian_process`.
+    Training has no noise, so the interval for y takes it from the errors on rows
     that are left out.
     """
     net, data = require_network(net), as_data(x, y, likelihood)
+    if not data.can_be_regressed:
+        raise InducedError(
+            f"Gradient flow is on squared error, which a {data.likelihood} likelihood is not. Use "
+            "induced.gaussian_process."
+        )
     time = math.inf if time == math.inf else real_number("time", time, least=0)
     x, rows = data.inputs.values, len(data.y)
     limits.require_memory(f"Gradient flow on {rows:,} rows", 32 * rows**2, "Use fewer rows.")
@@ -78,7 +84,7 @@ def gradient_flow(
             )
     kernel = kernel_values(net.root, x, None, False, "kernel")[0]
     noise = _unexplained(np.where(moves, rates, least), modes, time, kernel, y) * rescaling.variance
-    return GradientFlow(net, data, rescaling, noise, time, modes, gains, kernel)
+    return GradientFlow(net, data, rescaling, noise, None, time, modes, gains, kernel)
 
 
 def _unexplained(rates: Array, modes: Array, time: float, kernel: Array, y: Array) -> Array:

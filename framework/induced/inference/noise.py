@@ -11,6 +11,7 @@ from scipy import optimize
 from induced.core.arrays import Array
 from induced.core.checks import real_number
 from induced.core.errors import InducedError
+from induced.inference.data import Data
 from induced.inference.solve import resolution
 from induced.networks.inputs import Inputs, as_numbers, paired
 
@@ -35,6 +36,21 @@ def as_noise(noise: Any, rows: Inputs, outputs: int) -> Array:
     if (wrong := values[~(np.isfinite(values) & (values >= 0))]).size:
         raise InducedError(f"noise must be finite and at least 0, but it holds {wrong[0]}.")
     return values.astype(float)
+
+
+def stated_noise(noise: Any, data: Data) -> Array | None:
+    """From the argument, or else from the keyword of a Gaussian likelihood."""
+    likelihood = data.likelihood
+    if likelihood.is_gaussian:
+        own = (vars(likelihood.given) | vars(likelihood.by_row)).get("noise")
+        if own is not None and noise is not None:
+            raise InducedError("The noise is given twice. Leave it out of induced.likelihood.")
+        noise = own if noise is None else noise
+    return None if noise is None else as_noise(noise, data.inputs, data.columns.shape[1])
+
+
+def no_noise(data: Data) -> InducedError:
+    return InducedError(f"A {data.likelihood} likelihood has no noise. Leave noise out.")
 
 
 def require_learnable(noise: Array | None, rows: int) -> None:

@@ -1,7 +1,7 @@
 """`posterior`: NumPyro's NUTS on the network at its real width."""
 
 import math
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -14,10 +14,13 @@ from induced.core.arrays import Array
 from induced.core.checks import checked_seed, real_number, whole_number
 from induced.core.errors import InducedError, warn
 from induced.inference.bayesian_model import BayesianModel, bayesian_model, fitted_to_y
-from induced.inference.data import as_data
-from induced.inference.noise import as_noise, plain
+from induced.inference.data import as_data, copied_inputs, new_inputs
+from induced.inference.noise import plain, stated_noise
 from induced.inference.nuts import Groups, run_nuts
-from induced.inference.runs import as_run
+from induced.inference.own_model import OwnModel, observed_site, own_model, own_y
+from induced.inference.rescaling import Rescaling
+from induced.inference.runs import as_run, likelihood_recipe
+from induced.networks.inputs import paired
 from induced.networks.network import Network, require_network
 from induced.networks.passes import TRACING
 from induced.networks.precision import in_precision, require_distinct_rows
@@ -32,7 +35,7 @@ def posterior(
     net: Network,
     x: Any,
     y: Any,
-    likelihood: str = "gaussian",
+    likelihood: Any = None,
     noise: Any = None,
     x2: Any = None,
     learn: Any = (),
@@ -42,46 +45,69 @@ def posterior(
     warmup: int | None = None,
     target_accept: float = 0.9,
     progress: bool | None = None,
+    keywords2: Mapping[str, Any] | None = None,
 ) -> xr.DataTree:
     """Draws of the weights and of f given y, by NUTS, as a run for ArviZ.
 
-    y is (input,) or (input, neuron) numbers, or with `likelihood="bernoulli"` or "categorical",
-    (input,) classes whose logits are f. `noise` is the variance of a Gaussian y: a number, or one
-    for each row or output. None infers one for each output.
+    y is (input,) or (input, neuron). `likelihood` is a name or a function of f. By default it is
+    the model's own, for a `from_model` that has one, and otherwise "gaussian". `keywords2` holds
+    its keywords on x2, such as {"exposure": ...}. `noise` is the variance of a Gaussian y: a
+    number, or one for each row or output. None infers one for each output.
     `learn` lists any of "cw", "cb" and "noise" to give them log-normal priors around their values,
     or maps them to NumPyro distributions. f is (chain, draw, input, neuron), in the groups
     "posterior" and "posterior_predictive" on x, and in "predictions" on x2.
 
-    A prior that can reach a Gaussian y is used as stated. Any other is shifted and scaled to it,
+    A prior that can reach y is used as stated. Any other is shifted and scaled to it,
     and the run's attribute `rescaled` and its recipe say how. f and the noise are in y's units.
 
     Each chain adapts for `warmup` steps: by default as many as `draws`, and at least 500. It warns
     if the chains have not converged on f. `progress` shows a bar; by default it does so in a
     terminal or notebook.
     """
-    net, data, seed = require_network(net), as_data(x, y, likelihood), checked_seed(seed)
-    new = None if x2 is None else data.new_inputs(x2)
+    net, inputs, seed = require_network(net), copied_inputs(x), checked_seed(seed)
+    new = None if x2 is None else new_inputs(inputs, x2)
     draws = whole_number("draws", draws, most=limits.DRAWS_IN_MEMORY)
     chains = whole_number("chains", chains, most=limits.CHAINS)
     warmup = max(draws, _LEAST_WARMUP) if warmup is None else warmup
     warmup = whole_number("warmup", warmup, least=0, most=limits.DRAWS_IN_MEMORY)
     if not 0 < real_number("target_accept", target_accept) < 1:
         raise InducedError(f"target_accept must lie between 0 and 1, got {target_accept!r}.")
-    noise = None if noise is None else as_noise(noise, data.inputs, data.columns.shape[1])
     dtype = jnp.result_type(float)
-    x, x2 = (rows and _as_signal(net, rows.values, dtype) for rows in (data.inputs, new))
+    x, x2 = (rows and _as_signal(net, rows.values, dtype) for rows in (inputs, new))
+    rows = len(x) + (0 if x2 is None else len(x2))
+    model: BayesianModel | OwnModel
+    stated: dict[str, Any]
     with TRACING:
-        model = bayesian_model(net, data, x, noise, learn)
-        _require_room(model, len(x) + (0 if x2 is None else len(x2)), draws * chains)
-        y = model.data.y
-        if data.likelihood == "gaussian":
+        if site := observed_site(net, x):
+            if likelihood or noise is not None or learn or keywords2:
+                raise InducedError(
+                    f"The model has a likelihood of its own, at the site {site}. Leave likelihood, "
+                    "noise, learn and keywords2 out, and state them in the model."
+                )
+            observed = fitted = own_y(paired(inputs, y), inputs)
+            model = own_model(net, site, inputs, x, observed, x2)
+            _require_room(model, rows * observed[0].size, draws * chains)
+            rescaling, stated = Rescaling.none(1), {"likelihood": None, "observed": site}
+        else:
+            data = as_data(inputs, y, "gaussian" if likelihood is None else likelihood)
+            noise = stated_noise(noise, data)
+            model = bayesian_model(net, data, x, noise, learn)
+            _require_room(model, rows * model.data.outputs, draws * chains)
+            if new is not None:
+                how = "keywords2={{'{}': ...}}"
+                x2 = x2, model.data.likelihood.on_new_rows(new, keywords2 or {}, how)
             model = fitted_to_y(model, x, noise, learn)
-            y = model.rescaling.to_network(y)
-        y = jnp.asarray(in_precision(y, dtype, keep_integers=True))
+            observed, rescaling, of_y = model.data.y, model.rescaling, model.rescaling_of_y
+            fitted = of_y.to_network(observed) if of_y else observed
+            stated = likelihood_recipe(model.data) | {
+                "noise": None if noise is None else np.asarray(plain(noise)).tolist(),
+                "learn": list(model.hyperpriors),
+            }
+        y = jnp.asarray(in_precision(fitted, dtype, keep_integers=True))
         groups = run_nuts(
             model.for_nuts,
             (x, y),
-            lambda key, latent: _groups(model, key, latent, x, y, x2),
+            lambda key, latent: model.groups(key, latent, x, y, x2),
             jax.random.wrap_key_data(jnp.array(seed_words(seed)), impl="threefry2x32"),
             chains=chains,
             warmup=warmup,
@@ -97,15 +123,14 @@ def posterior(
         "chains": chains,
         "warmup": warmup,
         "target_accept": float(target_accept),
-        "noise": None if noise is None else np.asarray(plain(noise)).tolist(),
-        "learn": list(model.hyperpriors),
     }
     f = [groups[name]["f"] for name in ("posterior", "predictions") if name in groups]
     diverging = groups["sample_stats"]["diverging"]
     for problem in convergence_problems(np.concatenate(f, axis=2), diverging):
         warn(problem)
-    _into_units_of_y(groups, model)
-    return as_run(groups, net, model.data, new, recipe, model.rescaling)
+    if isinstance(model, BayesianModel):
+        _into_units_of_y(groups, model)
+    return as_run(groups, net, inputs, observed, new, recipe | stated, rescaling)
 
 
 def _as_signal(net: Network, x: Array, dtype: Any) -> jax.Array:
@@ -114,9 +139,9 @@ def _as_signal(net: Network, x: Array, dtype: Any) -> jax.Array:
     return jnp.asarray(signal)
 
 
-def _require_room(model: BayesianModel, rows: int, draws: int) -> None:
+def _require_room(model: BayesianModel | OwnModel, cells: int, draws: int) -> None:
     weights = sum(map(math.prod, model.parameters.values()))
-    entries = draws * (weights + 4 * rows * model.data.columns.shape[1])
+    entries = draws * (weights + 4 * cells)
     limits.require_memory(
         f"Holding {draws:,} draws of {weights:,} weights",
         _COPIES * entries * jnp.result_type(float).itemsize,
@@ -124,38 +149,19 @@ def _require_room(model: BayesianModel, rows: int, draws: int) -> None:
     )
 
 
-def _groups(model: BayesianModel, key: jax.Array, latent: Any, x: Any, y: Any, x2: Any) -> Groups:
-    """One draw of each group."""
-
-    def values(sites: dict[str, Any], *names: str) -> dict[str, jax.Array]:
-        return {name.replace("/", "."): sites[name]["value"] for name in names}
-
-    keys = jax.random.split(key, 3)
-    fitted, prior = model.run(keys[0], latent, x), model.run(keys[1], {}, x)
-    groups = {
-        "posterior": values(fitted, "f", *model.hyperpriors, *model.parameters),
-        "posterior_predictive": values(fitted, "f", "y"),
-        "log_likelihood": {"y": fitted["y"]["fn"].log_prob(y)},
-        "prior": values(prior, "f", *model.hyperpriors),
-        "prior_predictive": values(prior, "f", "y"),
-    }
-    if x2 is not None:
-        on_new_rows = replace(model, noise=model.noise.mean(axis=0, keepdims=True))
-        groups["predictions"] = values(on_new_rows.run(keys[2], latent, x2), "f", "y")
-    return groups
-
-
 def _into_units_of_y(groups: Groups, model: BayesianModel) -> None:
     """In place, and in float64: float32 would lose y's digits to its offset."""
-    rescaling = model.rescaling
     if "noise" in model.hyperpriors:
+        unit = model.noise[0] * model.rescaling.variance
         for name in ("posterior", "prior"):
-            groups[name]["noise"] = groups[name]["noise"] * (model.noise[0] * rescaling.variance)
-    if rescaling:
-        stretch = np.log(rescaling.scale).sum()
-        groups["log_likelihood"]["y"] = groups["log_likelihood"]["y"] - stretch
-        for name in groups.keys() - {"log_likelihood"}:
-            for site in groups[name].keys() & {"f", "y"}:
+            groups[name]["noise"] = groups[name]["noise"] * unit
+        stretch = np.log(np.broadcast_to(unit, model.data.outputs)).sum()
+        groups["log_prior"]["noise"] = groups["log_prior"]["noise"] - stretch
+    if of_y := model.rescaling_of_y:
+        groups["log_likelihood"]["y"] = groups["log_likelihood"]["y"] - np.log(of_y.scale).sum()
+    for name in groups.keys() - {"log_likelihood"}:
+        for site, rescaling in (("f", model.rescaling), ("y", of_y)):
+            if site in groups[name]:
                 groups[name][site] = rescaling.to_data(groups[name][site])
 
 

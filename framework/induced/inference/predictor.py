@@ -1,5 +1,6 @@
 """What the Gaussian process and gradient flow share: a Gaussian law of f on any new rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,12 +12,13 @@ from induced.core import limits
 from induced.core.arrays import Array
 from induced.core.checks import checked_seed, real_number, whole_number
 from induced.core.errors import InducedError
-from induced.inference.data import Data
+from induced.inference.data import Data, new_inputs
 from induced.inference.noise import as_noise, plain
 from induced.inference.rescaling import Rescaling, checked_rows, rescaling
-from induced.inference.runs import as_run
+from induced.inference.runs import as_run, likelihood_recipe
 from induced.inference.solve import pivoted_cholesky
 from induced.networks.inputs import Inputs
+from induced.networks.likelihood import Likelihood
 from induced.networks.network import Network
 from induced.theory.kernels import kernel_values, variances_of
 
@@ -27,7 +29,8 @@ class Update(NamedTuple):
     """What the data do to the prior on new rows, in the network's units.
 
     They take the symmetric part of left diag(gains[:, j]) right^T from the covariance of output j.
-    `gains` has one column where the outputs share it.
+    `gains` has one column where the outputs share it. Where they do not share left and right, those
+    have one more axis, the first.
     """
 
     mean: Array
@@ -35,10 +38,25 @@ class Update(NamedTuple):
     right: Array
     gains: Array
 
+    def variances(self) -> Array:
+        """What is taken from them, with a column for each of `gains`."""
+        products = self.left * self.right
+        if products.ndim == 2:
+            return np.asarray(products @ self.gains)
+        return np.asarray(np.einsum("jik,kj->ij", products, self.gains))
+
+    def covariance(self, j: int) -> Array:
+        left, right = (side if side.ndim == 2 else side[j] for side in (self.left, self.right))
+        return np.asarray((left * self.gains[:, j]) @ right.T)
+
+
+def checked_kernel(net: Network, data: Data) -> Array:
+    x = data.inputs.values[checked_rows(data)]
+    return np.asarray(kernel_values(net.root, x, None, False, "kernel")[0])
+
 
 def kernel_rescaling(net: Network, data: Data, noise: Array | None) -> Rescaling:
-    x = data.inputs.values[checked_rows(data)]
-    return rescaling(kernel_values(net.root, x, None, False, "kernel")[0], data, noise)
+    return rescaling(checked_kernel(net, data), data, noise)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +65,21 @@ class Predictor:
     data: Data
     _rescaling: Rescaling
     _noise: Array  # in y's units
+    _features: Array | None
+
+    @property
+    def approximation(self) -> str | None:
+        """By name, or None where the likelihood is taken exactly."""
+        return None if self.data.classes is None else "regression on labels"
+
+    @property
+    def feature_scales(self) -> xr.DataArray | None:
+        """What multiplies each column of x, if that was learnt."""
+        if self._features is None:
+            return None
+        names = self.data.inputs.features
+        coords = {"feature": np.arange(len(self._features)) if names is None else names}
+        return xr.DataArray(self._features.copy(), coords, "feature")
 
     @property
     def noise(self) -> Any:
@@ -69,46 +102,55 @@ class Predictor:
         return self._rescaling.scale.copy()
 
     def predict(
-        self, x2: Any, covariance: bool = False, level: float = 0.95, noise: Any = None
+        self,
+        x2: Any,
+        covariance: bool = False,
+        level: float = 0.95,
+        noise: Any = None,
+        **keywords: Any,
     ) -> xr.Dataset:
-        """The law of f on new rows, and an interval for y. It is exact at infinite width.
+        """The law of f on new rows, and an interval for y.
 
         `f_mean` is (input, neuron), and so are `y_lower` and `y_upper`, which hold y with the
         probability `level`. `f_variance` leaves out the noise, and is (input,). `covariance=True`
         adds `f_covariance`, (input, input2). Both gain the axis `neuron` where the outputs differ
-        in noise or scale. For classes, `label` (input,) stands in place of the interval.
+        in noise or scale. For classes, `label` (input,) and `probability` (input, class) stand in
+        place of the interval. Under a likelihood that is not Gaussian, `y_mean` is y's mean.
 
         `noise` is that of the new rows. By default it is the fit's, averaged over its rows.
+        `keywords` are the likelihood's on the new rows, such as `exposure`.
         """
-        new = self.data.new_inputs(x2)
-        if noise is None:
-            noise = self._noise.mean(axis=0, keepdims=True)
-        else:
-            noise = as_noise(noise, new, len(self.scale))
+        new = new_inputs(self.data.inputs, x2)
+        around = self._around_f(new, noise, keywords)
         if covariance:
             mean, joint = self._joint(new.values)
-            result = self._labelled(new, mean, np.einsum("jii->ij", joint), noise, level)
+            result = self._labelled(new, mean, np.einsum("jii->ij", joint), around, level)
             scaled = np.moveaxis(joint, 0, -1) * self._rescaling.variance
             result["f_covariance"] = _by_neuron(("input", "input2"), scaled)
             return result.assign_coords(input2=new.labels)
-        step = max(1, _ENTRIES_AT_ONCE // len(self.data.y))
-        means, taken = [], []
-        for start in range(0, len(new.values), step):
-            mean, left, right, gains = self._update(new.values[start : start + step])
-            means.append(mean)
-            taken.append((left * right) @ gains)
-        variance = variances_of(self.net.root, new.values)[:, None] - np.concatenate(taken)
-        return self._labelled(new, np.concatenate(means), variance, noise, level)
+        return self._labelled(new, *self._marginals(new.values), around, level)
+
+    def log_density(self, x2: Any, y2: Any, noise: Any = None, **keywords: Any) -> xr.DataArray:
+        """log p(y2 | x2) for each new row on its own, in y's units: the log score."""
+        new = new_inputs(self.data.inputs, x2)
+        around = self._around_f(new, noise, keywords)
+        likelihood = around if isinstance(around, Likelihood) else None
+        y = self.data.like(new, y2, likelihood)
+        found = self._log_densities(y, *self._in_units(*self._marginals(new.values)), around)
+        return xr.DataArray(found, {"input": new.labels}, "input")
 
     def sample(self, x2: Any, draws: int = 1000, seed: int = 0) -> xr.DataTree:
         """Independent draws from that law: a run whose group "predictions" holds f, with
         dimensions (chain, draw, input, neuron)."""
-        new, seed = self.data.new_inputs(x2), checked_seed(seed)
+        new, seed = new_inputs(self.data.inputs, x2), checked_seed(seed)
         draws = whole_number("draws", draws, most=limits.DRAWS_IN_MEMORY)
         entries = draws * len(new.values) * len(self.scale)
         limits.require_memory(f"Holding {draws:,} draws", 32 * entries, "Ask for fewer.")
         mean, joint = self._joint(new.values)
-        prior, rng = variances_of(self.net.root, new.values), np.random.default_rng(seed)
+        prior, rng = (
+            variances_of(self.net.root, self._seen(new.values)),
+            np.random.default_rng(seed),
+        )
         parts, sharing = [], mean.shape[1] // len(joint)
         for each in joint:
             # What is left of a variance is known only to the rounding of the prior's.
@@ -117,8 +159,58 @@ class Predictor:
             parts.append(np.tensordot(normals, lower[np.argsort(order)], (2, 1)).mT)
         f = self._rescaling.to_data(mean + np.concatenate(parts, axis=-1))
         recipe = self._recipe() | {"seed": seed, "draws": draws, "chains": 1}
-        groups = {"predictions": {"f": f[None]}}
-        return as_run(groups, self.net, self.data, new, recipe, self._rescaling)
+        if self._features is not None:
+            recipe["feature_scales"] = self._features.tolist()
+        groups, data = {"predictions": {"f": f[None]}}, self.data
+        recipe |= likelihood_recipe(data)
+        return as_run(groups, self.net, data.inputs, data.y, new, recipe, self._rescaling)
+
+    def _seen(self, x: Array) -> Array:
+        """As the network gets it."""
+        return x if self._features is None else x * self._features
+
+    def _marginals(self, x2: Array) -> tuple[Array, Array]:
+        """The mean and the variance, in the network's units."""
+        x2, step = self._seen(x2), max(1, _ENTRIES_AT_ONCE // len(self.data.y))
+        means, taken = [], []
+        for start in range(0, len(x2), step):
+            update = self._update(x2[start : start + step])
+            means.append(update.mean)
+            taken.append(update.variances())
+        return np.concatenate(means), variances_of(self.net.root, x2)[:, None] - np.concatenate(
+            taken
+        )
+
+    def _in_units(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        # A variance below 0 is the rounding of one that is 0.
+        return self._rescaling.to_data(mean), variance.clip(0) * self._rescaling.variance
+
+    def _around_f(self, new: Inputs, noise: Any, keywords: Mapping[str, Any]) -> Any:
+        """What `_of_y` needs to know of y given f on these rows. Here it is the noise."""
+        for key in keywords:
+            raise InducedError(f"This fit takes no {key}. Of new rows it takes only the noise.")
+        if noise is None:
+            return self._noise.mean(axis=0, keepdims=True)
+        return as_noise(noise, new, len(self.scale))
+
+    def _of_y(self, mean: Array, variance: Array, around: Any, level: float) -> dict[str, Any]:
+        """The variables that describe y, from the law of f in y's units."""
+        if self.data.classes is not None:
+            return {"label": ("input", self.data.labels(mean))}
+        half, both = (
+            special.ndtri((1 + level) / 2) * np.sqrt(variance + around),
+            ("input", "neuron"),
+        )
+        return {"y_lower": (both, mean - half), "y_upper": (both, mean + half)}
+
+    def _log_densities(self, y: Array, mean: Array, variance: Array, around: Any) -> Array:
+        if self.data.classes is not None:
+            raise InducedError(
+                "A regression on labels gives no probabilities. Use induced.gaussian_process, and "
+                "leave noise out."
+            )
+        squares, total = (y.reshape(mean.shape) - mean) ** 2, variance + around
+        return np.asarray(-(squares / total + np.log(2 * np.pi * total)).sum(axis=1) / 2)
 
     def _update(self, x2: Array) -> Update:
         raise NotImplementedError
@@ -132,40 +224,40 @@ class Predictor:
 
     def _joint(self, x2: Array) -> tuple[Array, Array]:
         """The mean, and a covariance for each column of gains, in the network's units."""
+        x2 = self._seen(x2)
         copies = 3 * self._update(x2[:1]).gains.shape[1] + len(self._rescaling.variance)
         limits.require_memory(
             f"The covariance of {len(x2):,} rows",
             8 * len(x2) * (copies * len(x2) + 4 * len(self.data.y)),
             "Use fewer rows, or predict without the covariance.",
         )
-        mean, left, right, gains = self._update(x2)
+        update = self._update(x2)
         prior = kernel_values(self.net.root, x2, None, False, "kernel")[0]
-        joint = np.empty((gains.shape[1], *prior.shape))
-        for each, gain in zip(joint, gains.T):
-            np.subtract(prior, (left * gain) @ right.T, out=each)
+        joint = np.empty((update.gains.shape[1], *prior.shape))
+        for j, each in enumerate(joint):
+            np.subtract(prior, update.covariance(j), out=each)
             each += each.T
             each /= 2
             np.fill_diagonal(each, np.maximum(np.diag(each), 0))
-        return mean, joint
+        return update.mean, joint
 
     def _labelled(
-        self, rows: Inputs, mean: Array, variance: Array, noise: Array, level: float
+        self, rows: Inputs, mean: Array, variance: Array, around: Any, level: float
     ) -> xr.Dataset:
-        """`mean` and `variance` are in the network's units, and `noise` is in y's."""
+        """`mean` and `variance` are in the network's units."""
         if not 0 < real_number("level", level) < 1:
             raise InducedError(f"level must lie between 0 and 1, such as 0.95, but got {level!r}.")
-        # A variance below 0 is the rounding of one that is 0.
-        mean, variance = self._rescaling.to_data(mean), variance.clip(0) * self._rescaling.variance
-        both = "input", "neuron"
-        result = xr.Dataset(
-            {"f_mean": (both, mean), "f_variance": _by_neuron(("input",), variance)},
+        mean, variance = self._in_units(mean, variance)
+        of_f = {
+            "f_mean": (("input", "neuron"), mean),
+            "f_variance": _by_neuron(("input",), variance),
+        }
+        named = {"approximation": self.approximation} if self.approximation else {}
+        return xr.Dataset(
+            of_f | self._of_y(mean, variance, around, level),
             {"input": rows.labels, "neuron": np.arange(mean.shape[1])},
-            self._rescaling.attrs,
+            self._rescaling.attrs | named,
         )
-        if self.data.classes is not None:
-            return result.assign(label=("input", self.data.labels(mean)))
-        half = special.ndtri((1 + level) / 2) * np.sqrt(variance + noise)
-        return result.assign(y_lower=(both, mean - half), y_upper=(both, mean + half))
 
 
 def _by_neuron(dims: tuple[str, ...], values: Array) -> tuple[tuple[str, ...], Array]:

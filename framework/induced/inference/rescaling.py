@@ -108,6 +108,19 @@ def rescaling(covariance: Array, data: Data, noise: Array | None) -> Rescaling:
     return Rescaling(np.where(as_stated, 0.0, mean), np.where(as_stated, 1.0, scale))
 
 
+def latent_rescaling(covariance: Array, data: Data, constant: Array) -> Rescaling:
+    """For a y that is not Gaussian. `constant` is the f that suits all rows best.
+
+    A location is treated as a Gaussian y is. Logits are left, and any other f is only shifted.
+    """
+    if data.likelihood.in_units_of_y:
+        own = rescaling(covariance, data, None)
+        others = 0, data.outputs - len(own.shift)
+        return Rescaling(np.pad(own.shift, others), np.pad(own.scale, others, "edge"))
+    is_far = (constant**2 > _REACH**2 * np.diag(covariance).mean()) & (data.classes is None)
+    return Rescaling(np.where(is_far, constant, 0.0), np.ones(data.outputs))
+
+
 def _variation(covariance: Array) -> tuple[float, float]:
     """The variance of a draw over the rows: its mean, and a low quantile."""
     total, means = float(np.diag(covariance).mean()), covariance.mean(axis=0)

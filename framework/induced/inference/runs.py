@@ -19,17 +19,21 @@ from induced.sampling.tree import describe, labelled_group, network_recipe, x_va
 def as_run(
     groups: Mapping[str, Mapping[str, Array]],
     net: Network,
-    data: Data,
+    inputs: Inputs,
+    y: Array,
     new: Inputs | None,
     recipe: dict[str, Any],
     rescaling: Rescaling,
 ) -> xr.DataTree:
     """Each array of `groups` has the axes (chain, draw, ...). "predictions" is on the new rows."""
+    outputs = next(arrays["f"].shape[3:] for arrays in groups.values() if "f" in arrays)
 
     def dims(name: str, count: int) -> tuple[str, ...]:
-        if name in ("f", "y"):
-            return ("input", "neuron")[:count]
-        if name == "noise":
+        if name in ("f", "y") and count < 3:
+            return ("input", "neuron" if name == "f" or y.shape[1:] == outputs else "column")[
+                :count
+            ]
+        if name == "noise" and "noise" in recipe:
             return ("neuron",)[:count]
         return tuple(f"{name}_dim_{axis}" for axis in range(count))
 
@@ -40,15 +44,20 @@ def as_run(
         }
         for group, arrays in groups.items()
     }
-    variables["observed_data"] = {"y": (dims("y", data.y.ndim), data.y.copy())}
-    variables["constant_data"] = x_variable(np.array(data.inputs.values))
+    variables["observed_data"] = {"y": (dims("y", y.ndim), y.copy())}
+    variables["constant_data"] = x_variable(np.array(inputs.values))
     if new is not None:
         variables["predictions_constant_data"] = x_variable(np.array(new.values))
     datasets = {
-        group: labelled_group(own, new if new and group.startswith("predictions") else data.inputs)
+        group: labelled_group(own, new if new and group.startswith("predictions") else inputs)
         for group, own in variables.items()
     }
-    classes = None if data.classes is None else describe(data.classes.tolist())
-    recipe = network_recipe(net) | recipe | {"likelihood": data.likelihood, "classes": classes}
+    recipe = network_recipe(net) | recipe
     attrs = {RECIPE: json.dumps(recipe | rescaling.recipe)} | rescaling.attrs
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **datasets})
+
+
+def likelihood_recipe(data: Data) -> dict[str, Any]:
+    classes = None if data.classes is None else describe(data.classes.tolist())
+    keywords = describe(vars(data.likelihood.given))
+    return {"likelihood": data.likelihood.name, "keywords": keywords, "classes": classes}

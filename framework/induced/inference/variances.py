@@ -14,11 +14,12 @@ from induced.registry.build import STANDARD_DEVIATIONS
 _IN_PLACE_OF_ZERO = 0.1  # learning is by factors, which could never leave 0
 
 
-def names_to_learn(learn: Any) -> list[str]:
+def names_to_learn(learn: Any, *further: str) -> list[str]:
     names = [learn] if isinstance(learn, str) else learn
     if not isinstance(names, Iterable):
         raise InducedError(f"learn lists any of 'cw', 'cb' and 'noise', but got {learn!r}.")
-    return list(dict.fromkeys(one_of("entry of learn", n, ("cw", "cb", "noise")) for n in names))
+    known = "cw", "cb", "noise", *further
+    return list(dict.fromkeys(one_of("entry of learn", name, known) for name in names))
 
 
 def starting_variance(net: Network, name: str) -> float:

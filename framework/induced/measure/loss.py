@@ -10,11 +10,18 @@ import pandas as pd
 from scipy import special
 
 from induced.core.arrays import Array
-from induced.core.errors import InducedError, unknown
+from induced.core.errors import InducedError
+from induced.estimates.density import Density
 from induced.graph.batch import Padding, is_array, to_numpy
 from induced.measure.profile import Loss
+from induced.networks.inputs import Inputs
+from induced.networks.likelihood import Likelihood
+from induced.networks.node import is_ours
+from induced.networks.targets import Targets
+from induced.registry import build
 
-LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
+# The losses of training, which are read with masks and padding, and can be guessed from y.
+USUAL_LOSSES = ("gaussian", "bernoulli", "categorical")
 _ENTRIES = 2**20  # of f; more would not change the verdict
 _IGNORED = 255  # the label that masks of one byte use for "leave out"
 _ANY_CLASS = "classes taken at random, since no y was given"
@@ -32,16 +39,14 @@ def as_targets(y: Any) -> Array:
     return np.asarray(pd.factorize(values.ravel(), sort=True)[0].reshape(values.shape))
 
 
-def checked_likelihood(likelihood: Any) -> str | None:
-    if likelihood is not None and not (isinstance(likelihood, str) and likelihood in LIKELIHOODS):
-        raise unknown("likelihood", likelihood, LIKELIHOODS)
-    return likelihood
+def checked_likelihood(likelihood: Any) -> Likelihood | None:
+    return None if likelihood is None else build.likelihood(likelihood)
 
 
 def first_loss(
     f: Array,
     y: Array | None,
-    likelihood: str | None,
+    likelihood: Any,
     *,
     is_logits: bool = False,
     is_squashed: bool = False,
@@ -56,9 +61,15 @@ def first_loss(
     `tokens` are the integer inputs, if a table that they look up is as long as f is wide.
     `own` is the loss that the model itself gave, or if `is_users` the user's function.
     """
+    if (stated := checked_likelihood(likelihood)) is not None:
+        if stated.name not in USUAL_LOSSES or not is_ours(stated.fn):
+            if own is not None:
+                return Loss("", own, math.nan, "y" if is_users else "what the model chose")
+            return None if y is None else _by_density(f, y, stated)
+        likelihood = stated.name
 
     def by(y: Array | None, words: str) -> Loss | None:
-        kind = likelihood or (_likelihood_of(f, y) if y is not None else None)
+        kind = likelihood or (likelihood_of(f, y) if y is not None else None)
         kind = kind or ("categorical" if is_logits or tokens else None)
         if f.ndim == 0 or kind is None or (kind == "gaussian" and y is None):
             return None
@@ -82,6 +93,22 @@ def first_loss(
     ):  # f may be no prediction of y at all
         return Loss("", own, math.nan, "y")
     return nearest._replace(first=own, constant=nearest.constant if is_alike else math.nan)
+
+
+def _by_density(f: Array, y: Array, likelihood: Likelihood) -> Loss:
+    """The mean of -log p(y | f), with the likelihood's own parameters as suit a constant guess."""
+    f = f.reshape(-1, f.shape[-1] if f.ndim > 1 else 1).astype(float)
+    if y.size % len(f):
+        raise _mismatch(f, y, likelihood.name)
+    rows, y = Inputs(f, np.arange(len(f))), y.reshape(len(f), -1)
+    density = Density(Targets.of(rows, y, likelihood).for_outputs(f.shape[1:]))
+    constant, own = density.best_constant()
+    first, best, silent = (
+        (density.log_prior(own) - density.expected(mean, np.zeros_like(f), own).value) / len(f)
+        for mean in (f, constant + np.zeros_like(f), np.zeros_like(f))
+    )
+    # Against 0, as for squared errors, and as a ratio once even 0 is far from y.
+    return Loss(likelihood.name, first, best, "y", (first - silent) / max(silent - best, 1.0))
 
 
 def typical_loss(draws: Sequence[Loss | None]) -> Loss | None:
@@ -117,7 +144,7 @@ def _repeats(y: Array, text: Array) -> bool:
     return y.shape == text.shape and bool(((y == text) | (y < 0)).all())
 
 
-def _likelihood_of(f: Array, y: Array) -> str:
+def likelihood_of(f: Array, y: Array) -> str:
     is_binary = ((y == 0) | (y == 1)).all()
     if y.size == f.size:
         is_one_hot = y.ndim > 1 and y.shape[-1] > 1 and (y.sum(axis=-1) == 1).all()

@@ -5,7 +5,7 @@ A few starts show its operations. At the taps, theory and the fast sampler say m
 
 import contextlib
 import math
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -17,22 +17,38 @@ from induced.core.arrays import Array
 from induced.core.errors import InducedError
 from induced.estimates.gradients import BY_WEIGHTS
 from induced.estimates.intervals import log_mean
+from induced.estimates.plausibility import (
+    PriorPredictive,
+    of_likelihood,
+    of_own_site,
+    own_likelihood,
+)
+from induced.estimates.predictive import output_shape
 from induced.estimates.survey import CHAINS, Survey, affordable_draws, choose_rows
 from induced.estimates.taps import THEORY_ROWS, Measurements, measure_at_taps
 from induced.graph.batch import Batch
 from induced.graph.calling import draw_seed
 from induced.graph.paths import checked_only, is_inside
 from induced.measure.examination import Examination
-from induced.measure.loss import as_targets, first_loss, typical_loss
-from induced.measure.profile import PARAMETER_COLUMNS, SIGNAL_COLUMNS, Profile, table
+from induced.measure.loss import (
+    USUAL_LOSSES,
+    as_targets,
+    checked_likelihood,
+    first_loss,
+    likelihood_of,
+    typical_loss,
+)
+from induced.measure.profile import OF_A_SIGNAL, PARAMETER_COLUMNS, SIGNAL_COLUMNS, Profile, table
 from induced.measure.signals import judged_part, loses_input
 from induced.measure.sites import Site, parameter_sites, share_between_taps
 from induced.measure.standardising import standardising
 from induced.measure.starts import ONE_ROW, profile_of_starts
 from induced.networks.inputs import Inputs, as_inputs, paired
 from induced.networks.layers import Residual
+from induced.networks.likelihood import Likelihood
 from induced.networks.network import Network
 from induced.networks.node import descendants
+from induced.registry import build
 
 ROWS = 32
 _LOSS_DRAWS = 200
@@ -40,6 +56,10 @@ _LOSS_DRAWS = 200
 _STARTS, _SECONDS, _FEW_SITES, _MOST_SITES = 3, 1.0, 32, 512
 _LARGEST = math.log(np.finfo(np.float32).max)
 _OPERATIONS = "flat", "flat_at_both_ends", "one_hot", "copies", "learning", "is_finite", "memory"
+_NOT_ASKED = (
+    "A prior with a likelihood is asked whether y is plausible. To ask whether it would train, "
+    "leave out y or the likelihood."
+)
 
 
 def network_profile(net: Network, advice: Advice, asked: Examination) -> Profile:
@@ -49,6 +69,58 @@ def network_profile(net: Network, advice: Advice, asked: Examination) -> Profile
             "likelihood= if need be."
         )
     inputs = as_inputs(asked.x)
+    if asked.y is None:
+        return _of_signals(net, advice, asked, inputs)
+    sites, likelihood = own_likelihood(net, inputs.values), checked_likelihood(asked.likelihood)
+    if sites and likelihood is None:
+        check = of_own_site(net, inputs, asked.y, sites[-1], asked.seed)
+    else:
+        check = _against_y(net, inputs, asked, likelihood)
+    if not (check and check.is_stated):
+        profile = _of_signals(net, advice, asked, inputs)
+        return _checked(profile, check) if check else profile
+    profile = _of_signals(net, advice, replace(asked, y=None, likelihood=None), inputs)
+    arguments = replace(asked, only=None).arguments
+    return _checked(
+        profile,
+        check,
+        unmeasured={**profile.unmeasured, **dict.fromkeys((*OF_A_SIGNAL, "loss"), _NOT_ASKED)},
+        advice=replace(profile.advice, arguments=arguments),
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CheckedProfile(Profile):
+    """Of a prior that was held against y."""
+
+    predictive: PriorPredictive | None = None
+
+
+def _against_y(
+    net: Network, inputs: Inputs, asked: Examination, stated: Likelihood | None
+) -> PriorPredictive | None:
+    """None for targets that only a training loss reads: by position, one-hot, or with gaps."""
+    y = as_targets(paired(inputs, asked.y))
+    f = np.broadcast_to(0.0, (len(y), *output_shape(net, inputs.values)))
+    name = stated.name if stated else likelihood_of(f, y)
+    if name in USUAL_LOSSES:
+        is_class = y.size == len(y) and y.min() >= 0 and not (y % 1).any()
+        is_plain = y.size == f.size if name == "gaussian" else is_class
+        # Where a guess does not fit, the first loss says why.
+        is_unfit = not stated and name == "categorical" and y.max() >= f.shape[-1]
+        if f.ndim > 2 or not is_plain or is_unfit:
+            return None
+    likelihood = stated or build.likelihood(name)
+    y = asked.y if stated and not hasattr(asked.y, "detach") else y
+    return of_likelihood(net, inputs, y, likelihood, stated is not None, asked.seed)
+
+
+def _checked(profile: Profile, check: PriorPredictive, **changes: Any) -> Profile:
+    own = {field.name: getattr(profile, field.name) for field in fields(Profile)}
+    return CheckedProfile(**own | changes, predictive=check)
+
+
+def _of_signals(net: Network, advice: Advice, asked: Examination, inputs: Inputs) -> Profile:
     rows = choose_rows(inputs, asked.rows or ROWS)
     x, y = rows.values, _targets(inputs, rows, asked)
     unseen = share_between_taps(net.root, x)

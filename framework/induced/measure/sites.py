@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from induced.core.arrays import Array, Shape
 from induced.networks.layers import Layer
 from induced.networks.passes import InitPass, Loop, serving_numpyro
+from induced.networks.path import SitePath
 from induced.networks.precision import in_dtype
 from induced.networks.prior import Prior
 
@@ -38,6 +39,9 @@ class _Listing(InitPass):
         self.found[-1] = self.found[-1]._replace(prior=prior)
         return matrix
 
+    def scaled(self, site: str, variance: Any, shape: Shape, unit: Any, scales: Any) -> jax.Array:
+        return self.parameter(site, variance, shape, unit)
+
     def numpyro_sample(self, site: str, distribution: Any, shape: Shape) -> jax.Array:
         self.found.append(Site(site, shape + distribution.shape(), math.nan, self.layer))
         return self.observe(site, distribution, shape)
@@ -64,7 +68,10 @@ def parameter_sites(root: Layer, x: Array) -> list[Site]:
 
 
 def maps_before_first_tap(root: Layer, x: Array) -> int:
-    return sum(len(s.shape) > 1 and s.layer == 1 for s in _listed(_Glance(), root, x).found)
+    return sum(
+        len(s.shape) > 1 and s.layer == 1 and not _is_of_a_prior(s)
+        for s in _listed(_Glance(), root, x).found
+    )
 
 
 def share_between_taps(root: Layer, x: Array) -> float:
@@ -76,7 +83,7 @@ def share_between_taps(root: Layer, x: Array) -> float:
     run = _listed(_Glance(), root, x)
     by_layer: dict[int, list[Site]] = {}
     for site in run.found:
-        if len(site.shape) > 1:
+        if len(site.shape) > 1 and not _is_of_a_prior(site):
             by_layer.setdefault(site.layer, []).append(site)
     unseen = 0
     for sites in by_layer.values():
@@ -85,6 +92,10 @@ def share_between_taps(root: Layer, x: Array) -> float:
             unseen += len(sites) - 1
         unseen += sum(len(site.shape) > 2 for site in sites)  # layers that are stacked in one site
     return min(1.0, unseen / max(sum(map(len, by_layer.values())), 1))
+
+
+def _is_of_a_prior(site: Site) -> bool:
+    return math.isnan(site.variance) and not site.prior and SitePath.of(site.name).layer is not None
 
 
 def _listed(run: _Listing, root: Layer, x: Array) -> _Listing:

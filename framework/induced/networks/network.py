@@ -10,10 +10,11 @@ import numpyro
 from induced.core.checks import real_number
 from induced.core.errors import InducedError
 from induced.networks.activation import with_activations_captured
+from induced.networks.groups import by_group, is_in_plate
 from induced.networks.inputs import as_inputs, require_rows
-from induced.networks.layers import Layer
-from induced.networks.node import Keywords, Node, is_traced
-from induced.networks.passes import ApplyPass, InitPass, ModelPass, Pass, serving_numpyro
+from induced.networks.layers import Input, Layer
+from induced.networks.node import Keywords, Node, descendants, is_traced
+from induced.networks.passes import ApplyPass, InitPass, ModelPass, Pass, Prefixing, serving_numpyro
 from induced.networks.path import OUTPUT, ROOT
 from induced.networks.precision import in_precision, require_distinct_rows
 
@@ -73,11 +74,23 @@ class Network(Node):
             raise InducedError("This network was made from a layer, so it has no options.")
         return self.builder(vars(self.given), options)
 
-    def model(self, x: Any, delta: Any = None) -> jax.Array:
+    def model(self, x: Any, delta: Any = None, name: str | None = None) -> jax.Array:
         """The NumPyro model. Returns f, of shape (input, neuron).
 
         With `delta`, each layer is a Gaussian of that variance around its deterministic value.
+        `name` goes before every site's, as in "name.layer1.W", so one model can hold several
+        networks. Inside `numpyro.plate` there is one network for each group, and f has the plate's
+        axes first. x is shared by the groups, or has those axes first too.
         """
+        if name is not None:
+            with Prefixing(name):
+                return self.model(x, delta)
+        if is_in_plate():
+            first = next(descendants(self.root, Input), None)
+            return by_group(lambda x: self._model(x, delta), x, len(first.axes) if first else None)
+        return self._model(x, delta)
+
+    def _model(self, x: Any, delta: Any) -> jax.Array:
         if delta is not None:
             delta = real_number("delta", delta, least=0)
             if not is_traced(delta) and delta == 0:

@@ -98,4 +98,8 @@ def foreign_classes(tree: Any) -> set[type]:
     Ours compute from their fields and arguments alone. Others may read anything.
     """
     found = {base for cls in node_classes(tree) for base in cls.__mro__}
-    return {cls for cls in found if cls.__module__.partition(".")[0] not in _OUR_PACKAGES}
+    return {cls for cls in found if not is_ours(cls)}
+
+
+def is_ours(code: Any) -> bool:
+    return str(getattr(code, "__module__", "")).partition(".")[0] in _OUR_PACKAGES

@@ -7,7 +7,7 @@ code thereby states a NumPyro model, makes initial parameters, applies given one
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, ClassVar, Protocol
 
@@ -26,6 +26,8 @@ from induced.networks.path import SitePath
 # NumPyro's handler stack is shared by all threads, so only one may trace at a time.
 TRACING = threading.RLock()
 
+UNSCALED = "_unscaled"  # ends the site of a weight before its prior's scales multiply it
+
 _current: ContextVar["Pass | None"] = ContextVar("induced_pass", default=None)
 
 
@@ -42,6 +44,7 @@ class MapPrior(Protocol):
     def cb(self) -> Any: ...
     def weight_variance(self, fan_in: int) -> Any: ...
     def unit(self, width: int, fan_in: int) -> Any: ...
+    def scales(self, width: int, fan_in: int) -> Any: ...
     def weights(self, name: str, fan_in: int, width: int) -> jax.Array: ...
     def bias(self, name: str, width: int) -> jax.Array: ...
 
@@ -90,15 +93,24 @@ class Pass:
         raise NotImplementedError
 
     def weights(self, prior: MapPrior, site: str, fan_in: int, width: int) -> jax.Array:
-        variance, unit = prior.weight_variance(fan_in), prior.unit(width, fan_in)
-        return self.parameter(site, variance, (width, fan_in), unit)
+        with own_sites(prior, site.rpartition(".")[0]):
+            unit, scales = prior.unit(width, fan_in), prior.scales(width, fan_in)
+        variance, shape = prior.weight_variance(fan_in), (width, fan_in)
+        if scales is None:
+            return self.parameter(site, variance, shape, unit)
+        return self.scaled(site, variance, shape, unit, scales)
+
+    def scaled(self, site: str, variance: Any, shape: Shape, unit: Any, scales: Any) -> jax.Array:
+        """A parameter whose entries are multiplied by random scales."""
+        return self.parameter(site, variance * scales**2, shape, unit)
 
     def noise(self, site: str, distribution: Any, off: Any) -> jax.Array:
         return jnp.asarray(off)
 
     def affine(self, prior: MapPrior, name: str, s: jax.Array, width: int) -> jax.Array:
-        weights = prior.weights(name, s.shape[-1], width)
-        return jnp.matmul(s, weights.T, precision="highest") + prior.bias(name, width)
+        with own_sites(prior, self.path(name)):
+            weights = prior.weights(name, s.shape[-1], width)
+            return jnp.matmul(s, weights.T, precision="highest") + prior.bias(name, width)
 
     def key(self) -> jax.Array | None:
         """A fresh JAX key for code that draws by itself, or None where noise is off."""
@@ -132,6 +144,25 @@ class Pass:
         return repeat.iteration(i)(str(repeat.place(SitePath.of(name), i, self.layer)), s)
 
 
+class Prefixing(numpyro.primitives.Messenger):  # type: ignore[misc]
+    """Puts a prefix before the names of sites. NumPyro's `scope` would rename plates too."""
+
+    def __init__(self, prefix: str, spares_layers: bool = False) -> None:
+        super().__init__()
+        self.prefix, self.spares_layers = prefix, spares_layers
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        is_site = msg["type"] in ("sample", "deterministic", "param")
+        if is_site and not (self.spares_layers and SitePath.of(msg["name"]).layer is not None):
+            msg["name"] = f"{self.prefix}.{msg['name']}"
+
+
+def own_sites(prior: MapPrior, path: str) -> AbstractContextManager[Any]:
+    """Names what a prior samples itself after its map: "tau" becomes "layer2.tau"."""
+    is_plain = prior.is_gaussian or SitePath.of(path).layer is None
+    return nullcontext() if is_plain else Prefixing(path, spares_layers=True)
+
+
 def _require_room(site: str, shape: Shape) -> None:
     way_out = "Use a smaller width, or induced.sample, which does without the weights."
     limits.require_memory(f"The parameter {site}", 4 * math.prod(shape), way_out, on_device=True)
@@ -156,6 +187,11 @@ class ModelPass(Pass):
             entries = getattr(unit.support, "base_constraint", unit.support)
             law = dist.TransformedDistribution(unit, AffineTransform(0.0, scale, entries))
         return jnp.asarray(numpyro.sample(site, law.to_event()))
+
+    def scaled(self, site: str, variance: Any, shape: Shape, unit: Any, scales: Any) -> jax.Array:
+        # The site that is sampled does not depend on the scales, which spares NUTS a funnel.
+        unscaled = self.parameter(site + UNSCALED, variance, shape, unit)
+        return jnp.asarray(numpyro.deterministic(site, unscaled * scales))
 
     def noise(self, site: str, distribution: Any, off: Any) -> jax.Array:
         return jnp.asarray(numpyro.sample(site, distribution.to_event()))

@@ -13,14 +13,15 @@ from induced.core.errors import InducedError, NoTheory
 from induced.networks.activation import labelled
 from induced.networks.kernel import BY_DRAWS, Kernel
 from induced.networks.node import Keywords, Node, evolve, is_traced
-from induced.networks.passes import current_pass
+from induced.networks.passes import current_pass, own_sites
 
 
 class Prior(Node):
     """Weights N(0, cw / fan-in) and biases N(0, cb).
 
-    A subclass changes the law of the weights by overriding `unit`, and declares in class
-    variables what may be assumed of that law.
+    A subclass changes the law of the weights by overriding `unit` or `scales`, and declares in
+    class variables what may be assumed of that law. Both may call `numpyro.sample`, and such a site
+    is named after its map, as in "layer2.tau".
     """
 
     cw: Any
@@ -36,6 +37,9 @@ class Prior(Node):
     # Whether a subclass gives Gaussian neurons at infinite width, even from few features.
     gaussian_when_wide: ClassVar[bool] = False
 
+    # Whether a weight's variance is cw / fan-in. If not, it is infinite, and cw sets a scale.
+    has_variance: ClassVar[bool] = True
+
     # Whether its neurons come in opposite pairs, so that only an activation's odd part acts.
     pairs_neurons: ClassVar[bool] = False
 
@@ -46,12 +50,17 @@ class Prior(Node):
         super().__init_subclass__()
         if "is_gaussian" not in vars(cls):
             cls.is_gaussian = False
-        if "unit" in vars(cls) and "unit_code" not in vars(cls):
+        if {"unit", "scales"} & vars(cls).keys() and "unit_code" not in vars(cls):
             cls.unit_code = Prior.unit_code  # type: ignore[method-assign]  # that of another law
 
     def unit(self, width: int, fan_in: int) -> Any:
         """The NumPyro distribution of a (width, fan_in) matrix whose entries have mean 0 and
         variance 1, or None for independent Gaussians."""
+        return None
+
+    def scales(self, width: int, fan_in: int) -> Any:
+        """Random factors on the weights, whose squares have mean 1, as an array that broadcasts to
+        (width, fan_in); or None. They are applied in the way that suits NUTS."""
         return None
 
     def unit_bias(self, width: int) -> Any:
@@ -90,7 +99,9 @@ class Prior(Node):
         """The vector `name.b`."""
         self.require_single(name)
         run = current_pass()
-        return run.parameter(run.claim(f"{name}.b"), self.cb, (width,), self.unit_bias(width))
+        with own_sites(self, run.path(name)):
+            unit = self.unit_bias(width)
+        return run.parameter(run.claim(f"{name}.b"), self.cb, (width,), unit)
 
     def noise(self, name: str, distribution: Any, off: Any) -> jax.Array:
         """Randomness that is no parameter: `init` leaves it out, and `apply` uses `off`."""
@@ -99,6 +110,11 @@ class Prior(Node):
 
     def kernel(self, name: str, k: Kernel, width: int) -> Kernel:
         """The infinite-width rule of `affine`."""
+        if not self.has_variance:
+            raise NoTheory(
+                f"{name} has {type(self).__name__} weights, which have no variance, so the network "
+                "has no kernel, at any width. induced.sample and induced.posterior take it."
+            )
         if not (self.is_gaussian or self.gaussian_when_wide):
             raise NoTheory(
                 f"{name} has {type(self).__name__} weights. A sum of these over finitely many "

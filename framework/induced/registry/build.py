@@ -1,4 +1,4 @@
-"""`network`, `activation` and `prior`: from names and options to objects."""
+"""`network`, `activation`, `prior` and `likelihood`: from names and options to objects."""
 
 import inspect
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from induced.core.checks import WrongLength, is_sequence, variances, whole_numbe
 from induced.core.errors import InducedError, unknown
 from induced.networks.activation import Activation
 from induced.networks.layers import Layer
+from induced.networks.likelihood import Likelihood
 from induced.networks.network import Network
 from induced.networks.node import Keywords, evolve, is_traced
 from induced.networks.prior import Prior, PriorFamily
@@ -73,6 +74,23 @@ def prior(name: Any, /, **options: Any) -> PriorFamily:
     if not isinstance(family(1.0, 0.0), Prior):
         raise InducedError(f"The prior {label} must make an induced.Prior from (cw, cb).")
     return family
+
+
+def likelihood(name: Any, /, **keywords: Any) -> Likelihood:
+    """A `Likelihood` from a registered name or a function of f, with its keywords set.
+
+    Wherever a likelihood is asked for, a name or a function will do. This is needed only to give
+    keywords. One that is an array has a value for each row of x, as an exposure does.
+
+    ```python
+    counts = induced.likelihood("poisson", exposure=np.array([1.0, 2.5, 0.5]))
+    ```
+    """
+    found = catalogue().find("likelihood", name) if isinstance(name, str) else name
+    resolved = found if isinstance(found, Likelihood) else Likelihood(found)
+    if isinstance(name, str):
+        resolved = evolve(resolved, name=name)
+    return resolved.with_keywords(**keywords)
 
 
 def network(architecture: Any = None, /, **options: Any) -> Network:

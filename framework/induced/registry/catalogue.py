@@ -41,8 +41,8 @@ def read_offers(source: object) -> dict[str, dict[str, Any]]:
     if not offers:
         raise InducedError(
             "It offers nothing. Decorate induced_activations, induced_architectures, "
-            "induced_priors, induced_checks or induced_frameworks with @induced.hookimpl, and "
-            "return a dict."
+            "induced_priors, induced_likelihoods, induced_checks or induced_frameworks with "
+            "@induced.hookimpl, and return a dict."
         )
     return offers
 

@@ -13,6 +13,7 @@ HOOKS = {
     "activation": "induced_activations",
     "architecture": "induced_architectures",
     "prior": "induced_priors",
+    "likelihood": "induced_likelihoods",
     "check": "induced_checks",
     "framework": "induced_frameworks",
     "default": "induced_defaults",
@@ -39,6 +40,12 @@ def induced_priors() -> Mapping[str, Callable[..., Any]]:
 
 
 @hookspec
+def induced_likelihoods() -> Mapping[str, Callable[..., Any]]:
+    """Names to a `Likelihood`, or to a function from f to a NumPyro distribution."""
+    raise NotImplementedError
+
+
+@hookspec
 def induced_checks() -> Mapping[str, Any]:
     """Codes to a `Rule`, or to a bare function from a `Profile` to its findings."""
     raise NotImplementedError
@@ -53,7 +60,8 @@ def induced_frameworks() -> Mapping[str, Any]:
 @hookspec
 def induced_defaults() -> Mapping[str, str]:
     """The architecture, activation and prior to use where none is named; the "orthogonal prior"
-    and "paired prior" that `tune` may choose; and the code of the finding for a "failed rule".
+    and "paired prior" that `tune` may choose; the "likelihood of counts" for the command line; and
+    the code of the finding for a "failed rule".
 
     The shipped plugin implements it, so that the framework itself names none.
     """

@@ -7,9 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from induced.core.arrays import Array
 from induced.measure.profile import Profile, Sample
 from induced.report import figure
 from induced.report.figure import DRAWN, FAINT, LIMIT, THEORY, WARNING, Plot
+from induced.report.target import draw_band
 from induced.training.rehearsal import Rehearsal
 
 _CLASSES_SHOWN = 20
@@ -23,6 +25,14 @@ def output_plots(profile: Profile) -> Iterator[Plot]:
         if sample.classes and len(sample.classes[1]):
             caption = "How often the start picks each class, and how often that is the target."
             yield figure.plot("The classes", caption, partial(_classes, sample))
+    if (check := getattr(profile, "predictive", None)) is not None:
+        if check.confidence is None:
+            caption = "The 95% band of y as the prior draws it, with the rows in order of their y."
+            drawing = partial(draw_band, check.drawn, check.y, "y")
+        else:
+            caption = "How sure each drawn function is of the class that it favours."
+            drawing = partial(_confidence, check.confidence)
+        yield figure.plot("The prior predictive check", caption, drawing)
     if rehearsal := profile.rehearsal:
         caption = "The loss over real steps on a copy. So short a run cannot show a late blow-up."
         yield figure.plot("The rehearsal", caption, partial(_rehearsal, rehearsal))
@@ -40,6 +50,11 @@ def _outputs(sample: Sample, axes: Axes) -> None:
         axes.hist(own, 40, range=bounds, weights=shares, color=color, alpha=0.6, label=label)
     axes.set(xlabel="value", ylabel="share")
     axes.xaxis.set_major_locator(MaxNLocator(5))
+
+
+def _confidence(confidence: Array, axes: Axes) -> None:
+    axes.hist(confidence[np.isfinite(confidence)], 40, range=(0, 1), color=DRAWN, label="draws")
+    axes.set(xlabel="mean probability of the favoured class", ylabel="draws")
 
 
 def _classes(sample: Sample, axes: Axes) -> None:

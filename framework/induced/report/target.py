@@ -36,12 +36,14 @@ class TargetCheck:
         return {when: predictive.summarise(f, self.problem) for when, f in self.draws.items()}
 
     def plots(self) -> list[Plot]:
-        if self.problem.likelihood == "gaussian":
-            caption = "The 95% band of f, with the rows in order of their target."
-            return [
-                figure.plot(f"{when.title()} calibration", caption, partial(self._band, f))
+        if not (problem := self.problem).classes:
+            what = "f" if problem.likelihood.in_units_of_y else "the drawn y"
+            caption = f"The 95% band of {what}, with the rows in order of their target."
+            bands = {
+                when: partial(draw_band, problem.on_scale_of_y(f), problem.y, self.name)
                 for when, f in self.draws.items()
-            ]
+            }
+            return [figure.plot(f"{w.title()} calibration", caption, d) for w, d in bands.items()]
         return [
             figure.plot(title, "Over draws.", partial(self._over_draws, measure, label))
             for title, measure, label in (
@@ -50,17 +52,10 @@ class TargetCheck:
             )
         ]
 
-    def _band(self, f: Array, axes: Axes) -> None:
-        order = np.argsort(self.problem.y[:, 0])
-        rows, band = np.arange(len(order)), predictive.band(f)[:, order, 0].clip(-1e300, 1e300)
-        axes.fill_between(rows, *band, color=DRAWN, alpha=0.25, linewidth=1, label="95% band")
-        axes.plot(rows, self.problem.y[order, 0], ".", color=THEORY, markersize=3, label="target")
-        axes.set(xlabel="row, by rank of target", ylabel=self.name[:40])
-
     def _over_draws(self, measure: Any, label: str, axes: Axes) -> None:
         chance = 1 / self.problem.classes
         for (when, f), color in zip(self.draws.items(), (DRAWN, THEORY)):
-            values = measure(f)
+            values = measure(self.problem.likelihood, f)
             axes.hist(
                 values[np.isfinite(values)],
                 bins=25,
@@ -71,3 +66,15 @@ class TargetCheck:
             )
         axes.axvline(chance, color=FAINT, linestyle=":", label="chance")
         axes.set(xlabel=label, ylabel="draws")
+
+
+def draw_band(drawn: Array, y: Array, name: str, axes: Axes) -> None:
+    """`drawn` is (draw, input, column), and y is (input, column)."""
+    order = np.argsort(y[:, 0])
+    band = predictive.band(np.nan_to_num(drawn[:, order, 0]).clip(-1e300, 1e300))
+    rows = np.arange(len(order))
+    axes.fill_between(rows, *band, color=DRAWN, alpha=0.25, linewidth=1, label="95% band")
+    axes.plot(rows, y[order, 0], ".", color=THEORY, markersize=3, label="target")
+    if drawn.min() >= 0 and band.max() > 20 * max(y.max(), 1):  # counts, which exp spreads widely
+        axes.set_yscale("symlog")
+    axes.set(xlabel="row, by rank of target", ylabel=name[:40])

@@ -15,9 +15,11 @@ from induced.core.errors import InducedError, warn
 from induced.graph.batch import to_numpy
 from induced.networks.inputs import paired
 from induced.networks.precision import merged_rows, require_distinct_rows
+from induced.registry import build
 from induced.sampling.cluster import cluster_workers, require_client
 from induced.sampling.collect import collect
 from induced.sampling.float_range import range_problems, too_small
+from induced.sampling.observe import likelihood_for, with_drawn_y
 from induced.sampling.sampler import Request, Sampler
 from induced.sampling.schedule import local_workers
 from induced.sampling.tree import build_tree, make_recipe
@@ -36,6 +38,7 @@ def sample(
     store: str | Path | None = None,
     client: Any = None,
     y: Any = None,
+    likelihood: Any = None,
 ) -> xr.DataTree:
     """Independent draws from exactly the law of `net.model(x)`, `draws` for each chain.
 
@@ -48,7 +51,8 @@ def sample(
 
     `store`, a path ending in .zarr, takes the draws as they come; the same call continues an
     interrupted run. `client` is a `dask.distributed.Client`. `y` fills "observed_data",
-    paired with x by label where both have labels.
+    paired with x by label where both have labels. With a `likelihood`, a name or a function of f,
+    y is drawn too, into "prior_predictive", and the likelihood's own parameters into "prior".
     """
     net, inputs = as_network(net, x, squared=False)
     y = None if y is None else paired(inputs, to_numpy(y) if hasattr(y, "detach") else y)
@@ -69,6 +73,10 @@ def sample(
     recipe = make_recipe(net, sampler, draws, chains)
     shapes = sampler.plan.shapes
     no_draws = {key: np.empty((chains, 0, *s.shape), s.dtype) for key, s in shapes.items()}
+    if likelihood is not None:
+        likelihood, y = likelihood_for(build.likelihood(likelihood), inputs, y, shapes)
+        size = 16 * chains * draws * int(shapes["output", "f"].size)
+        limits.require_memory(f"Holding {chains * draws:,} draws of y", size, "Ask for fewer.")
     empty = build_tree(no_draws, inputs, y, recipe, numbered=False)  # checks y before the work
     if client is not None:
         require_client(client)
@@ -77,6 +85,8 @@ def sample(
         run = build_tree(collect(sampler, draws, chains, workers, progress), inputs, y, recipe)
     else:
         run = sample_into(store, sampler, empty, workers, progress)
+    if likelihood is not None:
+        run = with_drawn_y(run, likelihood, sampler.seed)
     for problem in (
         *too_small(net.root, inputs.values, recipe["dtype"]),
         *range_problems(run["sample_stats_prior"], sampler.plan.taps, recipe["dtype"]),

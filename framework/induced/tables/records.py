@@ -32,7 +32,7 @@ class Reading:
     totals: str | None = None
     spelling: str | None = None
     target: Any = None
-    likelihood: str | None = None
+    likelihood: str | None = None  # "gaussian" stands for any of numbers, and others for classes
     like: Table | None = None  # whose features to read, encoded and filled in as they were there
 
     @property

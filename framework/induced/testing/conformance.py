@@ -26,6 +26,7 @@ from induced.registry.hooks import KINDS
 from induced.registry.loading import catalogue
 from induced.sampling.sample import sample
 from induced.sampling.sampler import Request, plan_of
+from induced.testing.likelihood_plugins import likelihood_checks
 from induced.testing.verdict_plugins import (
     Checks,
     Skip,
@@ -70,6 +71,7 @@ def run_checks(target: Any, x: Any = None, **options: Any) -> list[Result]:
             "activation": _activation_checks,
             "architecture": lambda make: _architecture_checks(make, x, options),
             "prior": _prior_checks,
+            "likelihood": likelihood_checks,
             "check": lambda offered: check_checks(offered, profiles),
             "framework": framework_checks,
             "plugin": _failed_import,
@@ -186,10 +188,16 @@ def _unit_weights(prior: Prior, width: int, fan_in: int, count: int) -> Array:
 
 
 def _has_unit_variance(prior: Prior) -> None:
+    if not prior.has_variance:
+        raise Skip("it is declared to have none.")
     what, weights = "a weight's variance, over cw / fan-in,", _unit_weights(prior, 12, 8, 2000)
     squares, stated = (weights**2).mean(axis=(1, 2)), None
-    with contextlib.suppress(NotImplementedError, AttributeError):
-        stated = float(np.mean(prior.unit(12, 8).variance))
+    with contextlib.suppress(NotImplementedError, AttributeError), handlers.seed(rng_seed=0):
+        with handlers.trace() as own_sites:
+            unit = prior.unit(12, 8)
+        # Given a prior's own sites, a law's variance is not the weights'.
+        stated = None if own_sites else float(np.mean(unit.variance))
+    if stated is not None:
         require(abs(stated - 1) < 1e-3, f"{what} should be 1, and its law states {stated:.4g}.")
     # Cut off, a square has an error bar however heavy its tail, and a mean of at most 1.
     for cut in (10, 1000):

@@ -11,7 +11,7 @@ from induced.tuning.calibrate import calibrate
 
 
 def check_target(
-    net: Network, x: Any, y: Any, name: str, likelihood: str, seed: int
+    net: Network, x: Any, y: Any, name: str, likelihood: Any, seed: int
 ) -> TargetCheck:
     problem = predictive.make_problem(x, y, likelihood, seed)
     problem.require_outputs(net)

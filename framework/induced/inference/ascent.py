@@ -1,0 +1,123 @@
+"""Climbing the evidence by its gradient, where the numbers to learn are too many to search."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy import optimize
+
+from induced.core.arrays import Array
+from induced.core.errors import InducedError, warn
+from induced.inference.variances import starting_variance, with_variances
+from induced.kernels.kernel_fn import kernel_fn
+from induced.networks.inputs import Inputs
+from induced.networks.network import Network
+from induced.theory.kernels import kernel_values
+
+_RANGE = np.log(1e6)  # how far any logarithm may move
+_NUDGE = 1e-5
+_MOST_EVALUATIONS = 300
+_LEAST_GAIN = 3e-3  # in log evidence, from one step to the next
+
+
+class Choice(NamedTuple):
+    net: Network
+    features: Array | None  # what multiplies each column of x
+    others: Array  # the objective's own numbers
+
+
+# From a network, its rows and the other numbers, to the log evidence and its gradients in the
+# kernel's entries and in those numbers.
+Objective = Callable[[Network, Inputs, Array], tuple[float, Array, Array]]
+
+
+def scaled(x: Inputs, features: Array | None) -> Inputs:
+    return x if features is None else replace(x, values=x.values * features)
+
+
+def ascend(
+    objective: Objective,
+    net: Network,
+    x: Inputs,
+    names: list[str],
+    others: Array,
+    is_held: bool = False,
+) -> Choice:
+    """Over those of "cw", "cb" and "features" that are named, and the other numbers.
+
+    Where classes are separable, the evidence rises with the scale of the logits for ever. `is_held`
+    therefore gives cw and the features log-normal priors of log-scale 1 around their values.
+    """
+    variances = [name for name in names if name != "features"]
+    columns = x.values.shape[-1] * ("features" in names)
+    logs = np.log([starting_variance(net, name) for name in variances])
+    start, cuts = np.concatenate([logs, np.zeros(columns), others]), len(logs) + np.r_[0, columns]
+
+    held = (
+        is_held
+        * np.r_[[name == "cw" for name in variances], np.ones(columns), np.zeros(len(others))]
+    )
+
+    def chosen(at: Array) -> Choice:
+        own, features, rest = np.split(at, cuts)
+        trial = with_variances(net, dict(zip(variances, np.exp(own).tolist())))
+        return Choice(trial, np.exp(features) if columns else None, rest)
+
+    def evidence(at: Array) -> tuple[float, Array]:
+        trial = chosen(at)
+        rows = scaled(x, trial.features)
+        value, by_kernel, by_others = objective(trial.net, rows, trial.others)
+
+        def along(at: Array) -> float:
+            kernel = kernel_values(chosen(at).net.root, rows.values, None, False, "kernel")[0]
+            return float(np.vdot(kernel, by_kernel))
+
+        # Differences need no compiling, and there are at most two variances.
+        nudges = _NUDGE * np.eye(len(at))[: len(logs)]
+        gradient = [[(along(at + nudge) - along(at - nudge)) / (2 * _NUDGE) for nudge in nudges]]
+        if columns:
+            with jax.enable_x64(True):
+                gradient.append(
+                    np.asarray(_by_features(trial.net, rows.values, by_kernel)).tolist()
+                )
+        away = (at - start) * held
+        return value - away @ away / 2, np.concatenate([*gradient, by_others]) - away
+
+    if not len(start):
+        return chosen(start)
+    first, slope = evidence(start)  # here an error is the caller's to see
+    if not np.isfinite(slope).all():
+        raise InducedError("This kernel has no gradient on x, so its scales cannot be learnt.")
+    # L-BFGS takes the gradient itself for its first step within bounds, so that is kept short.
+    size = max(1.0, float(np.linalg.norm(slope)))
+
+    def loss(at: Array) -> tuple[float, Array]:
+        try:
+            value, gradient = (first, slope) if np.array_equal(at, start) else evidence(at)
+        except InducedError:  # the kernel overflows there
+            value, gradient = -np.inf, slope
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+            return 1.0, np.zeros(len(at))
+        return (first - value) / size, -gradient / size
+
+    options: Any = {"maxfun": _MOST_EVALUATIONS, "ftol": _LEAST_GAIN / size, "gtol": 1e-2 / size}
+    bounds = optimize.Bounds(start - _RANGE, start + _RANGE)
+    best = optimize.minimize(loss, start, (), "L-BFGS-B", True, bounds=bounds, options=options)
+    if best.status == 1:
+        warn(
+            "The search for the largest evidence did not converge. The result holds the best "
+            "values that it met. Standardise x, or start from other values."
+        )
+    return chosen(best.x)
+
+
+@jax.jit
+def _by_features(net: Network, x: Any, by_kernel: Any) -> Any:
+    """The gradient in the logarithms of the columns' scales."""
+
+    def along(logs: jax.Array) -> jax.Array:
+        return jax.numpy.vdot(kernel_fn(net, x * jax.numpy.exp(logs)), by_kernel)
+
+    return jax.grad(along)(jax.numpy.zeros(x.shape[-1]))

@@ -1,0 +1,105 @@
+"""A process's prior times a Gaussian factor for each row and output, in the network's units."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from induced.core.arrays import Array
+
+_FAINTEST = 1e-7  # a factor's precision times the prior's variance; below it, digits are lost
+
+
+class Factors(NamedTuple):
+    """exp(tilt f - precision f^2 / 2), each (input, neuron). An outlier's precision is negative."""
+
+    precision: Array
+    tilt: Array
+
+    def towards(self, aim: "Factors", step: float) -> "Factors":
+        return Factors(*(own + step * (other - own) for own, other in zip(self, aim)))
+
+
+class _Output(NamedTuple):
+    """(K + 1 / precision)^-1 is whitening^T diag(signs) whitening."""
+
+    whitening: Array
+    signs: Array
+    weights: Array  # the mean is K times these
+    mean: Array
+    variance: Array
+    log_determinant: float  # of 1 + K precision
+
+
+class Product:
+    """Arrays by row are (input, neuron). It raises LinAlgError if it is no proper Gaussian."""
+
+    def __init__(self, kernel: Array, factors: Factors) -> None:
+        self._prior = np.maximum(np.diag(kernel), np.finfo(float).eps)[:, None]
+        faintest, (precision, tilt) = _FAINTEST / self._prior.mean(), factors
+        self.factors = Factors(np.where(np.abs(precision) < faintest, faintest, precision), tilt)
+        self.outputs = [_output(kernel, *own) for own in zip(self.factors.precision.T, tilt.T)]
+        self.signs, self.weights, self.mean, self.variance = (
+            np.stack(columns, axis=1) for columns in list(zip(*self.outputs))[1:-1]
+        )
+        self.log_determinant = sum(each.log_determinant for each in self.outputs)
+
+    def by_kernel(self) -> Array:
+        """The gradient of the evidence in the kernel's entries, once the factors are fitted."""
+        total = self.weights @ self.weights.T
+        for each in self.outputs:
+            total -= (each.whitening.T * each.signs) @ each.whitening
+        return np.asarray(total / 2)
+
+    @functools.cached_property
+    def cavities(self) -> tuple[Array, Array]:
+        """The mean and the variance of each row's f, without that row's own factor."""
+        precision = np.maximum(1 / self.variance - self.factors.precision, 1e-2 / self._prior)
+        return self.mean - self.weights / precision, 1 / precision
+
+
+@dataclass(frozen=True)
+class Approximation:
+    name: str
+    product: Product
+    log_evidence: float  # with the log prior of the likelihood's own parameters
+    by_parameters: Array  # its gradient in those
+    is_settled: bool = False
+
+
+def _output(kernel: Array, precision: Array, tilt: Array) -> _Output:
+    """Through diag(signs) + root K root, which needs no inverse of K."""
+    root, signs = np.sqrt(np.abs(precision)), np.sign(precision)
+    order, positive = np.argsort(-signs, kind="stable"), int((signs > 0).sum())
+    matrix = kernel * root
+    matrix *= root[:, None]
+    matrix.flat[:: len(root) + 1] += signs
+    is_plain = positive == len(root)
+    lower = _signed_cholesky(matrix if is_plain else matrix[np.ix_(order, order)], positive)
+    log_determinant = 2 * np.log(np.diag(lower)).sum()
+    inverse = linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
+    inverse, ordered = inverse if is_plain else inverse[:, np.argsort(order)], signs[order]
+    variance = (signs - np.einsum("i,ij,ij->j", ordered, inverse, inverse)) / root**2
+    # A row that the prior holds at 0 has a variance that is rounding, of either sign.
+    variance = np.maximum(variance, 1e-15 / root**2)
+    inverse *= root
+    weights = (ordered * (inverse @ (tilt / precision))) @ inverse
+    mean = kernel @ weights
+    return _Output(inverse, ordered, weights, mean, variance, float(log_determinant))
+
+
+def _signed_cholesky(matrix: Array, positive: int) -> Array:
+    """L with matrix = L S L^T, where S has so many ones and then minus ones on its diagonal.
+
+    It exists just when the factors and the prior make a proper Gaussian.
+    """
+    if positive == len(matrix):
+        return np.asarray(linalg.cholesky(matrix.T, True, overwrite_a=True, check_finite=False))
+    lower, top, rest = np.zeros_like(matrix), slice(positive), slice(positive, None)
+    lower[top, top] = linalg.cholesky(matrix[top, top], True, check_finite=False)
+    cross = linalg.solve_triangular(lower[top, top], matrix[top, rest], lower=True).T
+    lower[rest, top] = cross
+    lower[rest, rest] = linalg.cholesky(cross @ cross.T - matrix[rest, rest], True, False, False)
+    return lower

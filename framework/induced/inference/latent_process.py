@@ -1,0 +1,225 @@
+"""A Gaussian process under any likelihood, by a Gaussian approximation of its posterior."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from scipy import optimize, special
+
+from induced.adapters.likelihood import centre
+from induced.core.arrays import Array
+from induced.core.errors import warn
+from induced.estimates.density import Density, Expected, even_normals, reaching_rule
+from induced.inference.ascent import ascend, scaled
+from induced.inference.data import Data
+from induced.inference.elpd import as_elpd
+from induced.inference.factors import Approximation, Factors
+from induced.inference.noise import no_noise
+from induced.inference.predictor import Predictor, Update, checked_kernel
+from induced.inference.propagation import propagation
+from induced.inference.rescaling import latent_rescaling
+from induced.inference.variational import variational
+from induced.networks.inputs import Inputs
+from induced.networks.likelihood import Likelihood, class_probabilities, log_density
+from induced.networks.network import Network
+from induced.sampling.observe import draw_y
+from induced.theory.kernels import kernel_values
+
+_POINTS = 2048  # of f, for each row
+_DRAWS = 4096  # of y: the share that a 95% interval holds is then good to 0.35%
+_ROWS_AT_ONCE = 256
+_LOG_TEMPERATURE = 0.5  # its standard deviation before any data
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LatentProcess(Predictor):
+    """Made by `induced.gaussian_process`. `net` and `parameters` hold what was learnt."""
+
+    parameters: dict[str, Array]  # the likelihood's own
+    log_evidence: float  # of the approximation, at those parameters
+    _fit: Approximation
+    temperature: float = 1.0  # divides the logarithms of the classes' probabilities
+
+    @property
+    def approximation(self) -> str:
+        return self._fit.name
+
+    @property
+    def noise(self) -> None:
+        return None
+
+    def leave_one_out(self, level: float = 0.95) -> xr.Dataset:
+        """About what `predict` would give on each row of the data, had that row been left out."""
+        return self._labelled(
+            self.data.inputs, *self._fit.product.cavities, self.data.likelihood, level
+        )
+
+    def loo(self) -> Any:
+        """What `arviz.loo` gives, for `arviz.compare`. What was learnt has seen every row."""
+        fitted = self._fit.product.mean, self._fit.product.variance
+        left_out, kept = (
+            self._log_densities(self.data.y, *self._in_units(*f), self.data.likelihood)
+            for f in (self._fit.product.cavities, fitted)
+        )
+        return as_elpd(left_out, kept, self.data.inputs.labels)
+
+    def __repr__(self) -> str:
+        own = "".join(f", {name}={np.round(v, 4).tolist()}" for name, v in self.parameters.items())
+        own += f", temperature={self.temperature:.3g}" * (self.temperature != 1)
+        return self._described(
+            f"likelihood={self.data.likelihood.label}{own}, approximation={self.approximation}, "
+            f"log_evidence={self.log_evidence:.6g}"
+        )
+
+    def _update(self, x2: Array) -> Update:
+        x, outputs = self._seen(self.data.inputs.values), self._fit.product.outputs
+        cross = kernel_values(self.net.root, x2, x, False, "kernel")[0]
+        parts = np.stack([cross @ each.whitening.T for each in outputs])
+        return Update(cross @ self._fit.product.weights, parts, parts, self._fit.product.signs)
+
+    def _recipe(self) -> dict[str, Any]:
+        own = {name: value.tolist() for name, value in self.parameters.items()}
+        return {
+            "method": "gaussian_process",
+            "approximation": self.approximation,
+            "parameters": own,
+        }
+
+    def _around_f(self, new: Inputs, noise: Any, keywords: Mapping[str, Any]) -> Likelihood:
+        if noise is not None:
+            raise no_noise(self.data)
+        return self.data.likelihood.on_new_rows(new, keywords, "{}=")
+
+    def _of_y(self, mean: Array, variance: Array, around: Any, level: float) -> dict[str, Any]:
+        if (classes := self.data.classes) is not None:
+            found = np.exp(self._log_probabilities(mean, variance, around))
+            return {
+                "class": np.array(classes),
+                "probability": (("input", "class"), found),
+                "label": ("input", classes[found.argmax(axis=1)]),
+            }
+        spread = np.sqrt(variance)
+        with jax.enable_x64(True):
+            nodes = even_normals(_POINTS, mean.shape[1])
+            means = np.asarray(_mean(around, self.parameters, mean, spread, nodes))
+        normals, ends = even_normals(_DRAWS, mean.shape[1])[:, None], []
+        for start in range(0, len(mean), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            f = mean[rows] + spread[rows] * normals
+            y = draw_y(around.take(rows), f, 0, fixed=self.parameters)[0]
+            # Each end is one of the draws, so it lies in the support.
+            shares = (1 - level) / 2, (1 + level) / 2
+            ends.append(np.quantile(y, shares, axis=0, method="inverted_cdf").astype(float))
+        named = dict(zip(("y_lower", "y_upper"), np.concatenate(ends, axis=1)), y_mean=means)
+        # Where a second output is the spread, y has fewer columns than f.
+        dims = "input", "neuron" if means[0].size == mean.shape[1] else "column"
+        return {name: (dims, values.reshape(len(mean), -1)) for name, values in named.items()}
+
+    def _log_densities(self, y: Array, mean: Array, variance: Array, around: Any) -> Array:
+        if self.data.classes is not None:
+            return self._log_probabilities(mean, variance, around)[np.arange(len(y)), y]
+        return self._log_means(y, mean, variance, around)
+
+    def _log_probabilities(self, mean: Array, variance: Array, around: Any) -> Array:
+        logs = self._log_means(None, mean, variance, around)
+        return np.asarray(special.log_softmax(logs / self.temperature, axis=1))
+
+    def _log_means(self, y: Array | None, mean: Array, variance: Array, around: Any) -> Array:
+        nodes, log_weights = reaching_rule(_POINTS, mean.shape[1])
+        with jax.enable_x64(True):
+            f = mean, np.sqrt(variance), nodes, log_weights
+            return np.asarray(_log_mean(around, self.parameters, y, *f))
+
+    def _tempered(self) -> "LatentProcess":
+        """With the temperature that best predicts each row's class from the other rows.
+
+        A wide network's posterior is too timid about classes, even at an infinite scale of logits.
+        """
+        logs = self._log_means(None, *self._fit.product.cavities, self.data.likelihood)
+
+        def loss(log_temperature: float) -> float:
+            scores = special.log_softmax(logs / np.exp(log_temperature), axis=1)
+            # The prior keeps a few rows with no error from making every probability 0 or 1.
+            prior = (log_temperature / _LOG_TEMPERATURE) ** 2 / 2
+            return float(prior - scores[np.arange(len(logs)), self.data.y].sum())
+
+        best = optimize.minimize_scalar(loss, bounds=(-3, 3), method="bounded").x
+        return replace(self, temperature=float(np.exp(best)))
+
+
+def latent_process(net: Network, data: Data, names: list[str]) -> LatentProcess:
+    density = Density(data)
+    constant, own = np.zeros(data.outputs), np.zeros(density.size)
+    if data.classes is None or density.size:
+        constant, own = density.best_constant()
+    is_relative = data.classes is not None and data.outputs > 1 and density.is_relative(own)
+    rescaling = latent_rescaling(checked_kernel(net, data), data, constant)
+    # As if each row had shown the best constant, to within what matters: no likelihood overflows.
+    precision = np.broadcast_to((rescaling.scale / data.unit) ** 2, density.shape)
+    factors = Factors(
+        precision, precision * rescaling.to_network(constant) * (data.classes is None)
+    )
+
+    def fitted(net: Network, rows: Inputs, own: Array) -> Approximation:
+        def expect(mean: Array, variance: Array) -> Expected:
+            scale = rescaling.scale
+            found = density.expected(rescaling.to_data(mean), variance * scale**2, own)
+            return found._replace(
+                by_mean=found.by_mean * scale, by_variance=found.by_variance * scale**2
+            )
+
+        nonlocal factors  # each fit starts from the last
+        kernel = kernel_values(net.root, rows.values, None, False, "kernel")[0]
+        if data.classes is None:
+            found = variational(kernel, expect, factors)
+        else:
+            found = propagation(
+                kernel, lambda m, v: density.tilted(m, v, own), factors, is_relative
+            )
+        factors = found.product.factors
+        return found
+
+    def objective(net: Network, rows: Inputs, own: Array) -> tuple[float, Array, Array]:
+        found = fitted(net, rows, own)
+        return found.log_evidence, found.product.by_kernel(), found.by_parameters
+
+    net, features, own = ascend(objective, net, data.inputs, names, own, data.classes is not None)
+    fit = fitted(net, scaled(data.inputs, features), own)
+    if not fit.is_settled:
+        warn(
+            f"The approximation ({fit.name}) did not converge, so the result may be far from the "
+            "posterior. Standardise x, or use a narrower prior."
+        )
+    bound, parameters = fit.log_evidence - density.log_prior(own), density.parameters(own)
+    gp = LatentProcess(net, data, rescaling, np.zeros((1, 1)), features, parameters, bound, fit)
+    return gp._tempered() if data.classes is not None and "cw" in names else gp
+
+
+@jax.jit
+def _mean(likelihood: Likelihood, own: Any, mean: Any, spread: Any, nodes: Any) -> Any:
+    def at(z: jax.Array) -> Any:
+        return centre(likelihood.law(mean + spread * z, own))
+
+    total = jax.lax.scan(lambda total, z: (total + at(z), None), at(nodes[0]), nodes[1:])[0]
+    return total / len(nodes)
+
+
+@jax.jit
+def _log_mean(
+    likelihood: Likelihood, own: Any, y: Any, mean: Any, spread: Any, nodes: Any, log_weights: Any
+) -> Any:
+    """Of y's density, or without y of each class's probability."""
+
+    def at(z: jax.Array, log_weight: jax.Array) -> jax.Array:
+        law = likelihood.law(mean + spread * z, own)
+        logs = jnp.log(class_probabilities(law)) if y is None else log_density(law, y)
+        return jnp.where(jnp.isnan(logs), -jnp.inf, logs + log_weight)
+
+    def add(total: jax.Array, node: Any) -> tuple[jax.Array, None]:
+        return jnp.logaddexp(total, at(*node)), None
+
+    return jax.lax.scan(add, at(nodes[0], log_weights[0]), (nodes[1:], log_weights[1:]))[0]
