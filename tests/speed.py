@@ -15,9 +15,9 @@ import pytest
 TESTS = Path(__file__).parent
 CACHE = TESTS.parent / ".jax_cache"
 
-# Unoptimised code compiles in half the time, and runs about four times slower. That pays here.
-# Elsewhere, tests run long chains and wide networks, or compare bits with another process's.
-_UNOPTIMISED = ("adapters", "frameworks", "model", "plugins", "theory", "test_testing.py")
+# Unoptimised code compiles in under half the time, and runs about four times slower. That pays,
+# but for these, which run long chains and wide networks, or compare bits with another process's.
+_OPTIMISED = ("cli/test_commands.py", "files", "gaussian", "inference", "sampling", "test_docs.py")
 
 # Half of the suite's time is compilation, which these shorten.
 _XLA_FLAGS = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
@@ -44,6 +44,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "quick: stands for its file under --quick")
+    config.addinivalue_line("markers", "optimised: runs for longer than it compiles")
     gc.set_threshold(50_000)  # imports and traces make many objects that stay alive
 
 
@@ -63,7 +64,8 @@ def pytest_runtest_setup(item):
     import jax
 
     is_ours = os.environ["XLA_FLAGS"] == _XLA_FLAGS
-    wanted = is_ours and any(item.path.is_relative_to(TESTS / name) for name in _UNOPTIMISED)
+    is_listed = any(item.path.is_relative_to(TESTS / name) for name in _OPTIMISED)
+    wanted = is_ours and not (is_listed or item.get_closest_marker("optimised"))
     if jax.config.values["jax_disable_most_optimizations"] != wanted:
         jax.config.update("jax_disable_most_optimizations", wanted)
         jax.clear_caches()  # or a test's last bits would depend on what ran before it

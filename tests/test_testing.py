@@ -15,9 +15,12 @@ from induced.registry.catalogue import read_offers
 SHIPPED = [
     n for kind, names in read_offers(induced_plugins).items() if kind != "default" for n in names
 ]
+WIDE = "cnn", "gcn", "perceptron", "rnn"
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.optimised] * (n in WIDE)) for n in SHIPPED]
+)
 def test_what_ships_conforms(name):
     assert any(result.status == "passed" for result in induced.testing.check(name))
 

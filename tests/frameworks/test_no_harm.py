@@ -289,9 +289,11 @@ def test_trained_weights_change_only_when_they_are_named(capsys):
     assert "1.weight: multiplied by" in said and "left 8 parameters alone" in said
     tuned[0][2].weight.data *= 1e4
     before = copy.deepcopy(tuned)
+    assert values(induced.tune(tuned, X, Y)[0]) == values(before[0])
+    assert induced.tune(tuned, X, Y, only="0.2")[0][2].weight.std() < 1
+    tuned[0][2].weight.data[0, 0] = torch.nan
     with pytest.warns(induced.InducedWarning, match="look trained.*only="):
-        assert values(induced.tune(tuned, X, Y)[0]) == values(before[0])
-    assert induced.diagnose(induced.tune(tuned, X, Y, only="0.2"), X, Y).ok
+        induced.tune(tuned, X, Y)
 
 
 def test_a_remedy_that_is_not_needed_is_dropped():

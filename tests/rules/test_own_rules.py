@@ -116,9 +116,10 @@ def test_unless_and_a_findings_own_severity():
         offer(effect=Rule(always("effect"), unless=["cause"]), cause=cause)
         return [(f.code, f.severity) for f in judge(chain(**columns)).findings]
 
-    assert found("risk") == [("cause", "risk")]
+    assert found("fault") == [("cause", "fault")]
+    assert found("risk") == [("effect", "fault"), ("cause", "risk")]  # or the start would be ok
     assert found("note") == [("effect", "fault"), ("cause", "note")]
-    assert dict(found("risk", variance=[1, 1e-3, 1e-6, 1e-6])).keys() == {"vanishing", "effect"}
+    assert dict(found("risk", variance=[1, 1e-4, 1e-8, 1e-8])).keys() == {"vanishing", "effect"}
     offer(a=Rule(always("a"), unless="b"), b=Rule(always("b"), unless="a"))
     with pytest.raises(InducedError, match="hide each other"):
         judge(chain())

@@ -125,7 +125,7 @@ def test_a_deep_plain_chain_starts_out_linear(activation):
 def test_default_and_zero_starts_are_mended(make):
     model = make()
     x = torch.randn(16, 1, 8, 8) if isinstance(next(model.children()), nn.Conv2d) else X
-    assert not induced.diagnose(model, x).ok
+    assert induced.diagnose(model, x).findings
     assert not induced.diagnose(induced.tune(model, x), x).findings
     for parameter in model.parameters():
         nn.init.zeros_(parameter)

@@ -30,12 +30,16 @@ def judge(profile: Profile) -> Judgement:
     owners = {f.code: name for name, own in found.items() for f in own} | {n: n for n in rules}
     depths, shown = _depths(rules, owners), dict[str, list[Finding]]()
     for name in sorted(found, key=lambda name: depths[name]):
-        # What is only a note hides nothing.
-        codes = {f.code for own in shown.values() for f in own if f.severity != "note"}
+        causes = [f for own in shown.values() for f in own if f.code in rules[name].unless]
+        # A risk does not hide a fault, and a note hides nothing.
+        grades = {f.severity for f in causes}
+        own = (
+            replace(f, severity=f.severity or rules[owners[f.code]].severity) for f in found[name]
+        )
         shown[name] = [
-            replace(f, severity=f.severity or rules[owners[f.code]].severity)
-            for f in found[name]
-            if codes.isdisjoint(rules[name].unless)
+            f
+            for f in own
+            if not ("fault" in grades or ("risk" in grades and f.severity != "fault"))
         ]
     return Judgement(
         tuple(finding for name in found for finding in shown[name]),

@@ -19,8 +19,8 @@ class Rule:
 
     `needs` names what `find` reads: a member of the profile, or a column of one of its tables.
     Where that was not measured, the verdict lists the rule as not checked. `unless` names the
-    codes that cause this one. They hide it, and are mended first. `explanation` says why it
-    matters, its usual causes and when to ignore it, and the report prints it.
+    codes that cause this one. They hide it, unless they are milder, and are mended first.
+    `explanation` says why it matters, its usual causes and when to ignore it. The report prints it.
 
     `remedies(trial, finding)` gives candidates for `tune`, the smallest change first. Each is a
     list of `Remedy`, or a `Trial` that came from `trial.after`.

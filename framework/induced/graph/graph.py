@@ -62,6 +62,7 @@ class Node:
     parents: Sequence["Node"] = ()
     is_signal: bool = False  # it depends on the batch
     carries: bool = False  # it is the floating signal itself, not a mask or an index made from it
+    follows_layer: bool = False  # some layer lies before it, if only through an index
     blocks_gradient: bool = False
     is_zero: bool = False  # a constant 0
     # Of what is no signal:
@@ -107,6 +108,7 @@ class Graph:
     is_routed: bool = False  # the batch decides which parameters are used
     normalises_rows: bool = False  # a fused normalisation takes its statistics over the batch
     frozen: set[str] = field(default_factory=set)  # parameters that the model itself holds still
+    scale_free: set[str] = field(default_factory=set)  # parameters whose own size is taken
     hidden: set[str] = field(default_factory=set)  # parameters inside what could not be opened
 
     def input(self, shape: Shape, floating: bool) -> Node:
@@ -161,6 +163,7 @@ class Graph:
             self._derive(node, uses, axes)
             return node
         node.is_signal = True
+        node.follows_layer = any(s.follows_layer or (s.layer and s.weights) for s in signals)
         node.carries = floating and any(signal.carries for signal in signals)
         self._follow_statistics(node, signals)
         if kind in _REARRANGING and node.size == operands[0].size:
@@ -217,6 +220,8 @@ class Graph:
             node.is_zero = first.is_zero
         if first.axes is not None and (axes is not None or node.kind == "copy"):
             node.axes = first.axes if axes is None else tuple(first.axes[axis] for axis in axes)
+        if node.kind in ("norm", "spread", "root"):
+            self.scale_free.update(node.sources)
         if node.kind == "multiply" and len(node.sources) > 1:
             self._note_gain(node)
         # In a product of two bare parameters, neither is the other's input.

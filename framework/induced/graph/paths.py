@@ -15,6 +15,11 @@ def owner(path: str) -> str:
     return path.rpartition(".")[0]
 
 
+def holders_of(path: str) -> list[str]:
+    """From the outermost to the path itself."""
+    return list(itertools.accumulate(path.split("."), "{}.{}".format))
+
+
 def is_inside(path: str, prefixes: Iterable[str]) -> bool:
     return any(f"{path}.".startswith(f"{prefix}.") for prefix in prefixes)
 
@@ -36,7 +41,7 @@ def checked_only(only: Any, known: Collection[str]) -> tuple[str, ...] | None:
     given = list(only) if isinstance(only, Iterable) and not isinstance(only, str) else [only]
     if not given or not all(isinstance(path, str) for path in given):
         raise InducedError(f"only takes a path or a list of paths, such as 'head', got {only!r}.")
-    holders = {dotted(p.split(".")[: i + 1]) for p in known for i in range(p.count(".") + 1)}
+    holders = {holder for path in known for holder in holders_of(path)}
     paths = tuple(path if path in holders else path.replace("/", ".") for path in given)
     for path in paths:
         if path not in holders:

@@ -12,7 +12,7 @@ from induced.core.arrays import Array, Shape
 from induced.graph import reductions
 from induced.graph.batch import Padding, loss_in, main_output, outputs_in, to_numpy
 from induced.graph.graph import Graph, Node
-from induced.graph.routes import Topology
+from induced.graph.routes import WEIGHTED, Topology
 
 
 @dataclass(slots=True)
@@ -45,6 +45,7 @@ class Recording:
     arguments: dict[Node, Array] = field(default_factory=dict)  # entries before an activation
     activations: dict[Node, Array] = field(default_factory=dict)  # the same entries after it
     attention: dict[Node, float] = field(default_factory=dict)
+    empty_softmaxes: set[Node] = field(default_factory=set)  # those with a row of NaN
     log_weight_gradients: dict[str, float] = field(default_factory=dict)  # of their mean squares
     weight_gradients: dict[str, Array] = field(default_factory=dict)  # those asked for, whole
     strays: dict[str, Shape] = field(default_factory=dict)  # trainable, used, but not listed
@@ -62,9 +63,11 @@ class Recording:
         by_input = _inputs_first(node, value)
         real = self.padding.without(by_input)
         variance = reductions.log_mean_square(real)
-        if variance == math.inf and node.layer is None and float(real.max()) < math.inf:
-            variance = reductions.log_mean_square(real[real > -math.inf])  # masked logits
-        is_finite = variance < math.inf or 0 in node.shape
+        if variance == math.inf and node.layer not in WEIGHTED and float(real.max()) < math.inf:
+            variance = reductions.log_mean_square(real[real > -math.inf])  # a mask
+        # NaN in the padding reaches the weights' gradients all the same.
+        is_finite = variance < math.inf and (real is by_input or not math.isnan(value.sum()))
+        is_finite |= 0 in node.shape
         separation = math.nan, math.nan
         if is_finite and node.is_signal:
             separation = reductions.log_separation(
@@ -116,6 +119,8 @@ class Recording:
     def softmax(self, node: Node, probabilities: Any) -> None:
         """A node whose kind is "softmax"."""
         if len(probabilities.shape) and 0 not in probabilities.shape:
+            if math.isnan(probabilities.sum()):
+                self.empty_softmaxes.add(node)
             keys_last = probabilities.swapaxes(node.key_axis, -1)
             self.attention[node] = reductions.one_hot_share(self.padding.without(keys_last))
 

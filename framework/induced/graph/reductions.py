@@ -12,6 +12,7 @@ import numpy as np
 from induced.core.arrays import Array
 from induced.graph.batch import Padding, to_numpy
 
+UNDERFLOW = math.log(1e-56)  # a square above this does not reach 0 in one layer by rounding
 _DISTANCE_ENTRIES = 2**17
 _SAMPLE = 2048
 _BINS = 64
@@ -112,6 +113,16 @@ def copies_among(neurons: Array) -> Array:
     labels = np.empty(len(order), int)
     labels[order] = np.concatenate([[0], np.cumsum(apart)])
     return labels
+
+
+def repeated_share(weight: Array) -> float:
+    """The largest share of its slices along one axis that repeat another."""
+    shares = [0.0]
+    for axis, count in enumerate(weight.shape):
+        slices = np.moveaxis(weight, axis, 0).reshape(count, -1)[:, :_SAMPLE].astype(float)
+        prints = np.sort(slices @ np.cos(np.arange(slices.shape[1]) ** 2 + 1.0))
+        shares.append(np.sum(np.diff(prints) <= 1e-5 * np.abs(slices).max()) / count)
+    return float(max(shares))
 
 
 def lasting_copies(labels: Array, gradient: Array) -> float:

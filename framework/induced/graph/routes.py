@@ -197,7 +197,8 @@ class Topology:
         return self._chains[:1] + [chain for chain in self._chains[1:] if is_judged(chain)]
 
     def _is_source(self, node: Node) -> bool:
-        return not any(parent.carries for parent in node.parents)
+        """A table that the model looks up by its own choice, as an expert's bias, is none."""
+        return not (node.follows_layer or any(parent.carries for parent in node.parents))
 
     @functools.cached_property
     def _chains(self) -> list[list[Node]]:

@@ -1,7 +1,8 @@
 """Which parameters can learn, found by experiment.
 
 A weight with no gradient is often healthy: a zero layer after it moves at the first step, and it
-learns from the second. So zero weights that have a gradient are stepped, and the model runs again.
+learns from the second. So zero weights that have a gradient are stepped, gains near 0 are opened,
+and the model runs again.
 """
 
 import math
@@ -10,15 +11,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from induced.core.arrays import Array
+from induced.core.arrays import Array, Shape
 from induced.graph.recording import Recording
-from induced.graph.routes import parameters_among
+from induced.graph.reductions import UNDERFLOW
+from induced.graph.routes import ancestors, parameters_among
 
 Run = Callable[[Mapping[str, Array], Collection[str]], Recording]  # (values, gradients to keep)
 
 # A zero head after a zero gate after a zero last layer needs three, and more are not met.
 _STEPS = 3
 _STEP_SIZE = 0.1  # of a usual weight, shared among those that move, since their steps line up
+_OPEN = 0.1  # where a hundred steps of Adam take a gain
 
 
 @dataclass(frozen=True)
@@ -29,18 +32,25 @@ class Learning:
 
 
 def find_learning(
-    run: Run, learning: Collection[str], zeros: Mapping[str, Array], takes_more: bool
+    run: Run,
+    learning: Collection[str],
+    zeros: Mapping[str, Array],
+    small: Mapping[str, Shape],
+    takes_more: bool,
 ) -> Learning:
-    """`zeros` are the parameters that are 0 throughout. `takes_more` says that the model has
-    optional arguments, with which it might use other parameters."""
+    """`zeros` are the parameters that are 0 throughout, and `small` those that are near it.
+    `takes_more` says that the model has optional arguments, which might reach other parameters."""
     first = awake = run({}, [path for path in zeros if path in learning])
     recordings = [first]
     graph, topology = first.graph, first.topology
     serving_others = topology.connected(graph.outputs[1:])
     connected = topology.connected(graph.outputs[:1]) | (serving_others & topology.head_parameters)
 
+    def role(path: str) -> str:
+        return graph.uses[path].role if path in graph.uses else "other"
+
     def is_offset(path: str) -> bool:
-        return path in graph.uses and graph.uses[path].role in ("bias", "shift")
+        return role(path) in ("bias", "shift")
 
     def moves(recording: Recording, path: str) -> bool:
         return recording.log_weight_gradients.get(path, -math.inf) != -math.inf
@@ -53,14 +63,19 @@ def find_learning(
 
     left = {path: zero for path, zero in zeros.items() if not is_offset(path)}
     values: dict[str, Array] = {}
+    gains = {p: shape for p, shape in small.items() if p in learning and role(p) == "gain"}
     for _ in range(_STEPS):
         moving = [path for path in left if moves(awake, path) and path in awake.weight_gradients]
-        if not (moving and are_waiting()):
+        opening = [path for path in gains if moves(awake, path)]
+        if not (opening or (moving and are_waiting())):
             break
+        # So many branches together add no more than the signal has.
+        opened = min(_OPEN, (len(opening) + len(moving)) ** -0.5)
+        values |= {path: np.full(gains.pop(path), opened, np.float32) for path in opening}
         for path in moving:
             del left[path]
-            step = np.sign(np.nan_to_num(awake.weight_gradients[path]))
-            values[path] = -_STEP_SIZE / len(moving) * usual_size(path) * step
+            size = opened if role(path) == "gain" else _STEP_SIZE / len(moving) * usual_size(path)
+            values[path] = -size * np.sign(np.nan_to_num(awake.weight_gradients[path]))
         awake = run(values, [path for path in left if path in learning])
         recordings.append(awake)
 
@@ -73,12 +88,21 @@ def find_learning(
         freed = run(values | drawn, ())
 
     leading = parameters_among(topology.leading)
+    returned = parameters_among(ancestors(graph.outputs, lambda node: True))
+    figures = (log for r in awake.readings.values() for log in (r.log_variance, r.log_gradient))
+    has_faded = any(-math.inf < log < UNDERFLOW for log in figures)
 
     def status(path: str) -> str:
         if moves(first, path) or moves(awake, path):
             return "now" if moves(first, path) else "after a step"
         if path in connected:
-            return "zero factors" if moves(freed, path) else "not reached"
+            return (
+                "zero factors"
+                if moves(freed, path)
+                else "underflows"
+                if has_faded
+                else "not reached"
+            )
         if path in graph.hidden and path not in graph.used:
             return "not reached"
         if path in graph.frozen:
@@ -87,6 +111,8 @@ def find_learning(
             return "other output"
         if path not in graph.used:
             return "not reached" if graph.is_routed or takes_more else "never used"
-        return "not reached" if graph.is_routed and path not in leading else "cut off"
+        if graph.is_routed and path not in leading:
+            return "not reached"
+        return "cut off" if path in returned else "thrown away"
 
     return Learning(recordings, values, {path: status(path) for path in learning})

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,17 @@ from induced.graph.paths import is_inside
 from induced.graph.recording import Recording
 from induced.measure.learning import Learning, find_learning
 from induced.measure.loss import first_loss
-from induced.measure.profile import Loss
+from induced.measure.profile import SIGNAL_COLUMNS, Loss
 from induced.measure.signals import Row, SignalTable
+from induced.measure.trained import trained_among
+
+_NEAR_ZERO = 0.03  # of a gain; Adam's first hundred steps move it by more
+_RAISED = math.log(10)  # first steps that do less to a figure leave it as it was
+
+
+class Scope(NamedTuple):
+    only: tuple[str, ...] | None
+    tells_trained: bool
 
 
 @dataclass(frozen=True)
@@ -46,14 +55,21 @@ def measure_start(
     batch: Batch,
     y: Array | None,
     likelihood: str | None,
-    only: tuple[str, ...] | None,
+    scope: Scope,
     seed: int,
     users_loss: float | None = None,
 ) -> Measured:
-    adapter, rows = start.adapter, _parameter_rows(start, only)
-    wanted = {path for path, row in rows.items() if row["trainable"] and row["judged"]}
+    adapter, rows = start.adapter, _parameter_rows(start, scope.only)
+    wanted = {
+        p for p, row in rows.items() if row["trainable"] and row["judged"] and all(row["shape"])
+    }
     zeros = {
         path: start.value(path) for path, row in rows.items() if row["std"] == row["mean"] == 0
+    }
+    small = {
+        path: row["shape"]
+        for path, row in rows.items()
+        if row["std"] == 0 and 0 < abs(row["mean"]) < _NEAR_ZERO
     }
 
     def run(values: Mapping[str, Array], keep: Collection[str]) -> Any:
@@ -65,17 +81,25 @@ def measure_start(
         except Exception as error:
             raise _failure(start, batch, seed, error) from error
 
-    learning = find_learning(run, wanted, zeros, _takes_more(adapter.signature(), batch))
+    learning = find_learning(run, wanted, zeros, small, _takes_more(adapter.signature(), batch))
     first, differ = learning.recordings[0], inputs_differ(batch)
-    table = SignalTable(first, only, differ)
+    in_order = [path for path in {**first.graph.used, **rows} if path in rows]
+    for path in trained_among(in_order, start.value) if scope.tells_trained else ():
+        rows[path]["trained"] = True
+    settled = {p for p, row in rows.items() if row.get("trained") or not row["trainable"]}
+    table, *later = (
+        SignalTable(recording, scope.only, differ, settled | first.graph.frozen)
+        for recording in learning.recordings
+    )
     signals = dict(zip(table.keys, table.rows))
-    for recording in learning.recordings[1:]:
-        later = SignalTable(recording, only, differ)
-        for key, row in zip(later.keys, later.rows):
-            if own := signals.get(key):
-                own["copies"] = row["copies"]
-                if not own["log_gradient"] > -math.inf:
-                    own["log_gradient"] = row["log_gradient"]
+    for each in later:
+        _note_first_steps(table, each)
+    for row in table.rows:
+        row["opens"] = not learning.stepped.keys().isdisjoint(row["weights"])
+        if row["copies"]:
+            row["copies"] = min(
+                row["copies"], reductions.repeated_share(as_real(start.value(row["weights"][0])))
+            )
     _note_learning(rows, learning, adapter, table.rows)
     if any(differ) and _is_constant_for_good(first.f, rows.values()):
         table.note_constant_output()
@@ -93,6 +117,20 @@ def measure_start(
     )
     seen = first, learning.recordings[-1], learning.stepped, table.ends_in_activation
     return Measured(signals, table.routes, rows, loss, start.uninitialised is not None, *seen)
+
+
+def _note_first_steps(table: SignalTable, later: SignalTable) -> None:
+    """Weights at or near 0 move at once, so what they hide is judged as it is after that."""
+    after = dict(zip(later.keys, later.rows))
+    on_routes = {at for route in table.routes for at in route}
+    for at, (key, row) in enumerate(zip(table.keys, table.rows)):
+        if key in after:
+            row |= {name: after[key].get(name, SIGNAL_COLUMNS[name]) for name in ("copies", "dead")}
+            if row.get("is_stuck"):
+                row["flat"] = after[key].get("flat", math.nan)
+            for name in ("log_gradient", *("log_variance", "log_distance") * (at in on_routes)):
+                if not row[name] > -math.inf or after[key][name] > row[name] + _RAISED:
+                    row[name] = after[key][name]
 
 
 def of_parameters_alone(start: Start, only: tuple[str, ...] | None, real: FirstPass) -> Measured:
@@ -148,6 +186,8 @@ def _tokens(batch: Batch) -> list[Any]:
 
 
 def _spread(value: Array) -> Row:
+    if not value.size:
+        return {"mean": math.nan, "std": math.nan}
     log_square = reductions.log_mean_square(value)
     if not log_square < math.inf:
         finite = value[np.isfinite(value)].astype(float)
@@ -178,6 +218,7 @@ def _note_learning(
     for path, parameter in adapter.parameters().items():
         row, use = rows[path], first.graph.uses.get(path, parameter.declared)
         row["learning"] = learning.status.get(path, "frozen")
+        row["scale_free"] = path in first.graph.scale_free
         row["layer"] = layer_of.get(path, 1)
         if use:
             row["role"], row["fan_in"] = use.role, use.fan_in

@@ -26,6 +26,7 @@ SIGNAL_COLUMNS: dict[str, Any] = {
     "layer": 1,  # its place in `layers`, from 1
     "is_listed": True,  # it has a row of its own there
     "is_judged": True,  # it lies inside `only`
+    "is_settled": False,  # what it does to the signal is the work of trained or frozen weights
     "kind": "map",
     "weights": (),  # the paths of its parameters
     "fed_by": (),  # the positions of the nearest layers before it
@@ -33,20 +34,27 @@ SIGNAL_COLUMNS: dict[str, Any] = {
     "log_variance": math.nan,  # of the mean square
     "log_distance": math.nan,  # of |z - z'|^2 / (|z|^2 + |z'|^2) between inputs
     "log_angle": math.nan,  # of 1 less the cosine between inputs
-    "log_gradient": math.nan,  # of its squared norm, once zero weights have taken their first step
-    "log_first_gradient": math.nan,  # the same before that step
+    "log_gradient": math.nan,  # of its squared norm
+    # Where the first steps raise a figure above, by moving weights that start at or near 0, it is
+    # given as it is after them. These are the figures before.
+    "log_first_variance": math.nan,
+    "log_first_distance": math.nan,
+    "log_first_gradient": math.nan,
     "log_memory": math.nan,  # of the squared gradient at a loop's first step over the largest
     "is_finite": True,
     "gradient_is_finite": True,
     "feeds_norm": False,  # it reaches a normalisation with no weights between
     "after_norm": False,  # there is one on the step to it along its route
     "after_pooling": False,  # that step pools, selects or marks positions
+    "opens": False,  # its weights start at or near 0, and move at the first steps
     "is_readout": False,  # it is the last layer of a route
     "flat": math.nan,  # the share of its entries at which the next activation is flat
     "flat_at_both_ends": math.nan,
     "offset": math.nan,  # the square of that activation's value at 0 over its slope
     "one_hot": math.nan,  # of the attention whose scores it feeds: 0 if even, 1 if one-hot
     "attention": "",  # the path of that attention
+    "attends_to_nothing": False,  # some row of that attention's softmax is NaN
+    "log_stored": math.nan,  # of the mean square that the norm after it met in training
     "copies": 0.0,  # the share of its neurons that repeat another and will go on doing so
     "dead": 0.0,  # the share of draws in which the signal is lost here or before
     "fluctuation": math.nan,  # the standard deviation of log variance over draws
@@ -57,6 +65,8 @@ PARAMETER_COLUMNS: dict[str, Any] = {
     "std": math.nan,
     "gradient": math.nan,  # its root mean square
     "trainable": True,
+    "trained": False,  # by the look of its values
+    "scale_free": False,  # the model divides it by its own size
     "ties": (),  # its other paths
     "role": "other",
     "fan_in": 0,
@@ -70,9 +80,11 @@ PARAMETER_COLUMNS: dict[str, Any] = {
 LEARNING = {
     "now": "it has a gradient",
     "after a step": "it has one once the zero weights after it have moved",
+    "underflows": "its gradient is too small for the number type",
     "frozen": "it is not trainable, or lies outside `only`",
     "zero factors": "zeros keep its gradient at 0, and no step moves them",
     "cut off": "no gradient can pass from the output to it",
+    "thrown away": "the model does nothing with what it gives",
     "never used": "the model does not use it, whatever the batch",
     "unregistered": "the model uses it but does not list it",
     "other output": "it feeds f, but only another output gives it a gradient",
@@ -154,8 +166,8 @@ class Profile:
     parameters: pd.DataFrame
     has_values: bool  # else it is a network, whose figures are those of its prior
     draws: int = 1
-    rows: int = 1
-    rows_given: int = 1
+    rows: int = 32
+    rows_given: int = 32
     averages_draws: bool = False  # figures are means over draws, which rare draws can carry
     loss: Loss | None = None
     unseen_share: float = 0.0  # of the parameters
@@ -181,6 +193,14 @@ class Profile:
     HEALTHY_GAIN: ClassVar = 1e4
     # A typical draw then has a third of the mean variance, and one in twenty is off 20-fold.
     HEALTHY_FLUCTUATION: ClassVar = 1.5
+
+    # On fewer rows, chance alone carries a figure some way past its limit.
+    ENOUGH_ROWS: ClassVar = 4
+
+    @property
+    def has_few_rows(self) -> bool:
+        """A network's figures are means over its prior, which chance does not move."""
+        return self.has_values and self.rows < self.ENOUGH_ROWS
 
     @property
     def judges_outputs(self) -> bool:
@@ -213,13 +233,11 @@ class Profile:
         listed = signals[signals["is_listed"]]
         call = listed.groupby("path").cumcount() + 1
         paths = [path if n == 1 else f"{path}#{n}" for path, n in zip(listed["path"], call)]
-        logs = {
-            "variance": "log_variance",
-            "distance": "log_distance",
-            "gradient": "log_first_gradient",
-        }
         with np.errstate(over="ignore"):
-            columns = {name: np.exp(listed[log].to_numpy()) for name, log in logs.items()}
+            columns = {
+                name: np.exp(listed[f"log_first_{name}"].fillna(listed[f"log_{name}"]).to_numpy())
+                for name in ("variance", "distance", "gradient")
+            }
         for name in ("fluctuation", "dead", "flat", "one_hot", "kind", "on_route"):
             columns[name] = listed[name].to_numpy()
         names = signals["path"].to_numpy()

@@ -15,17 +15,22 @@ from induced.graph.routes import ancestors
 Row = dict[str, Any]
 
 _SUDDEN = math.log(1e-3)  # inputs further apart than this do not merge in one layer by rounding
-_UNDERFLOW = math.log(1e-56)  # a variance above this does not reach 0 in one layer by rounding
-_LEAST_NEURONS = 8  # fewer may all be off by chance, which in a branch is no fault
+_HEARD = math.log(0.1)  # of the variance of a sum's largest term
+_LEAST_NEURONS = 16  # of a model's hundred branches, one with fewer may be all off by chance
 
 
 class SignalTable:
     """`rows`, and `routes` as positions among them."""
 
     def __init__(
-        self, recording: Recording, only: tuple[str, ...] | None, inputs_differ: list[bool]
+        self,
+        recording: Recording,
+        only: tuple[str, ...] | None,
+        inputs_differ: list[bool],
+        settled: set[str],
     ) -> None:
-        """`inputs_differ` says of each array of the batch whether its rows do."""
+        """`inputs_differ` says of each array of the batch whether its rows do. `settled` are
+        the parameters that are trained or frozen."""
         self.recording, self.topology, self.only = recording, recording.topology, only
         self.rows: list[Row] = []
         self._position: dict[Node, int] = {}
@@ -34,9 +39,12 @@ class SignalTable:
         self._note_attention()
         self._note_unopened()
         self.routes = [route for chain in self.topology.routes if (route := self._route(chain))]
+        self._note_settled(settled)
         self._note_losses(inputs_differ)
         for route in self.routes:
             self.rows[route[-1]]["is_readout"] = True
+        for at in self.routes[0][-1:] if self.routes else ():
+            self.rows[at]["copies"] = 0.0  # each output has its own target, which parts them
         judged = [row["is_judged"] for row in self.rows]
         self.routes = [judged_part(route, judged) for route in self.routes] or [()]
 
@@ -94,6 +102,8 @@ class SignalTable:
                 "log_distance": reading.log_distance,
                 "log_angle": reading.log_angle,
                 "log_gradient": reading.log_gradient,
+                "log_first_variance": reading.log_variance,
+                "log_first_distance": reading.log_distance,
                 "log_first_gradient": reading.log_gradient,
                 "log_memory": reading.log_memory,
                 "is_finite": reading.is_finite,
@@ -168,6 +178,7 @@ class SignalTable:
             path = common_owner(row["path"] for row in rows)
             for row in rows:
                 row["one_hot"] = self.recording.attention.get(softmax, math.nan)
+                row["attends_to_nothing"] = softmax in self.recording.empty_softmaxes
                 row["attention"] = path or rows[0]["path"]
 
     def _note_unopened(self) -> None:
@@ -200,10 +211,33 @@ class SignalTable:
             kinds.pop()
         return tuple(route[: len(kinds)])
 
+    def _note_settled(self, settled: set[str]) -> None:
+        """A row is new if its weights are, or if such a row is heard in it and is on no route."""
+        on_routes = {at for route in self.routes for at in route}
+        is_open: list[bool] = []  # by row: a new layer that no step of a route has yet answered for
+        for at, row in enumerate(self.rows if settled else ()):
+            before = list(row["fed_by"])
+            if row["kind"] == "sum" and before:
+                loudest = max(self.rows[i]["log_variance"] for i in before)
+                faint = [i for i in before if self.rows[i]["log_variance"] < loudest + _HEARD]
+                # As an adapter that starts at 0 is, beside the layer that it adapts.
+                for i in set(faint) - on_routes if any(self._is_settled(before)) else ():
+                    self.rows[i]["is_settled"], is_open[i] = True, False
+            # A bias is no reason to judge the weights beside it.
+            is_new = not settled.issuperset(row["weights"][:1])
+            is_heard = any(is_open[i] for i in before)
+            is_own = bool(row["weights"]) and at not in on_routes
+            follows = bool(row["weights"]) or any(self._is_settled(before))
+            row["is_settled"] = follows and not is_new and (is_own or not is_heard)
+            is_open.append((is_new or is_heard) and at not in on_routes)
+
+    def _is_settled(self, positions: list[int]) -> list[bool]:
+        return [self.rows[at]["is_settled"] for at in positions]
+
     def _note_losses(self, inputs_differ: list[bool]) -> None:
         lost = {at for at, row in enumerate(self.rows) if row.get("is_stuck")}
         on_routes = {at for route in self.routes for at in route}
-        lost = {at for at in lost if at in on_routes or self.rows[at]["neurons"] >= _LEAST_NEURONS}
+        lost = {at for at in lost if at in on_routes or _is_no_chance(self.rows[at])}
         inputs = [node for node in self.recording.graph.nodes if node.kind == "input"]
         feeding = ancestors([chain[0] for chain in self.topology.routes[:1]], lambda node: True)
         differ = any(differs and node in feeding for node, differs in zip(inputs, inputs_differ))
@@ -215,6 +249,10 @@ class SignalTable:
         first = min((at for at in lost if self.rows[at]["is_judged"]), default=len(self.rows))
         for row in self.rows[first:]:
             row["dead"] = 1.0
+
+
+def _is_no_chance(row: Row) -> bool:
+    return row["neurons"] >= _LEAST_NEURONS and not row.get("is_settled")
 
 
 def judged_part(route: tuple[int, ...], is_judged: Any) -> tuple[int, ...]:
@@ -233,4 +271,4 @@ def loses_input(log_variance: Any, log_distance: Any, inputs_differ: bool) -> An
         np.concatenate([start, now], axis=-1)[..., :-1] for now in (log_variance, log_distance)
     )
     is_merged = np.isneginf(log_distance) & (distance > _SUDDEN)
-    return (np.isneginf(log_variance) | is_merged) & (variance > _UNDERFLOW)
+    return (np.isneginf(log_variance) | is_merged) & (variance > reductions.UNDERFLOW)

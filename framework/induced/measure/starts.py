@@ -16,10 +16,11 @@ from induced.adapters.start import Start
 from induced.core.progress import bar_if_slow
 from induced.graph.batch import Batch, to_numpy
 from induced.graph.calling import ModelRaised, draw_seed
+from induced.graph.graph import Graph
 from induced.graph.paths import checked_only
 from induced.measure.examination import Examination
 from induced.measure.loss import typical_loss
-from induced.measure.one_start import Measured, inputs_differ, measure_start
+from induced.measure.one_start import Measured, Scope, inputs_differ, measure_start
 from induced.measure.profile import (
     LEARNING,
     OF_A_SIGNAL,
@@ -31,16 +32,22 @@ from induced.measure.profile import (
 from induced.measure.signals import Row
 from induced.measure.standardising import standardising, widest_column
 from induced.measure.step import Step
-from induced.measure.unseen import unseen_in_words, unseen_share
+from induced.measure.unseen import trained_in_words, unseen_in_words, unseen_share
+from induced.training.dependence import normalises_rows
 
 _DRAWS = range(3, 16)
 _ENTRIES_DRAWN = 5e7  # parameters times draws, which takes a few seconds
 _ONE_START = "That takes a factory, such as lambda: Model()."
 _NOT_CALLED = "The step does not call the model as a whole, so its layers were not followed."
 ONE_ROW = dict.fromkeys(("distance", "angle"), "To see inputs stay distinct, give two that differ.")
+_FEW_ROWS = "On so few rows, a figure of scale is reported only if it is far past its limit."
+_OF_FEW_VALUES = dict.fromkeys(
+    ("distance", "angle", "gradient"),
+    "A normalisation over so few rows fixes its outputs. Give more rows.",
+)
 _TYPICAL = (
-    "log_variance", "log_distance", "log_angle", "log_gradient", "log_first_gradient",
-    "log_memory", "flat", "flat_at_both_ends", "one_hot", "copies",
+    "log_variance", "log_distance", "log_angle", "log_gradient", "log_memory", "log_first_variance",
+    "log_first_distance", "log_first_gradient", "flat", "flat_at_both_ends", "one_hot", "copies",
 )  # fmt: skip
 
 
@@ -79,7 +86,9 @@ def _measure_draws(
     first = start(0)
     parameters = first.adapter.parameters()
     only = checked_only(asked.only, [p for k, v in parameters.items() for p in (k, *v.ties)])
-    step = Step(first, task, asked, only)
+    # What `only` names is judged whatever it looks like, and a prior's weights may be correlated.
+    scope = Scope(only, tells_trained=starts.is_trained and only is None)
+    step = Step(first, task, asked, scope)
     size = sum(math.prod(parameter.shape) for parameter in parameters.values())
     count = asked.draws or int(np.clip(_ENTRIES_DRAWN // max(size, 1), _DRAWS.start, _DRAWS.stop))
     numbers = range(1, count if starts.is_random and step.measured.recording else 1)
@@ -87,7 +96,7 @@ def _measure_draws(
         numbers = bar_if_slow("starts", iterable=numbers)
     y = None if task.loss or task.step else step.y
     others = (
-        measure_start(start(n), step.batch, y, asked.likelihood, only, asked.seed) for n in numbers
+        measure_start(start(n), step.batch, y, asked.likelihood, scope, asked.seed) for n in numbers
     )
     # Their outputs are not kept.
     return step, [step.measured, *(replace(each, recording=None, awake=None) for each in others)]
@@ -117,8 +126,13 @@ def _profile(
     if first.recording:
         share = unseen_share(parameters, signals, first.recording)
         notes = [*notes, *unseen_in_words(parameters, signals, first.recording)]
+        unmeasured |= (
+            _OF_FEW_VALUES if _normalises_few_values(first.recording.graph, batch.rows) else {}
+        )
     else:
         unmeasured |= dict.fromkeys([*OF_A_SIGNAL, "dead", "copies", "uninitialised"], _NOT_CALLED)
+    notes = [*trained_in_words(parameters), *notes]
+    notes += [_FEW_ROWS] * (batch.rows < Profile.ENOUGH_ROWS)
     figures = "variance", "distance", "gradient", *("fluctuation", "dead") * starts.is_random
     return Profile(
         table(signals, SIGNAL_COLUMNS),
@@ -137,6 +151,13 @@ def _profile(
         widest_column=widest_column(to_numpy(batch.first)),
         **facts,
     )
+
+
+def _normalises_few_values(graph: Graph, rows: int) -> bool:
+    """Two values become -1 and 1, and pass no gradient."""
+    norms = (node for node in graph.nodes if node.kind == "norm" and len(node.shape) > 1)
+    are_few = any(node.size == rows * max(node.shape[1:]) for node in norms)
+    return rows < Profile.ENOUGH_ROWS and are_few and normalises_rows(graph, rows)
 
 
 def _over_draws(rows: Sequence[Row]) -> Row:

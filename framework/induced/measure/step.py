@@ -17,7 +17,7 @@ from induced.graph.calling import ModelRaised, in_one_line, seeded_globals
 from induced.graph.reductions import log_mean_square
 from induced.measure.examination import Examination
 from induced.measure.loss import as_targets
-from induced.measure.one_start import Measured, measure_start, of_parameters_alone
+from induced.measure.one_start import Measured, Scope, measure_start, of_parameters_alone
 from induced.measure.profile import Sample
 from induced.training.dependence import Leak, leak_of, mixing_of, own_sequence
 from induced.training.guess import Guess, guess_for
@@ -31,7 +31,8 @@ _SAMPLE = 4096
 class Step:
     """`measured` is the start under the real loss, if there is one."""
 
-    def __init__(self, start: Start, task: Task, asked: Examination, only: Any) -> None:
+    def __init__(self, start: Start, task: Task, asked: Examination, scope: Scope | None) -> None:
+        scope = scope or Scope(None, tells_trained=False)
         self.start, self.task, self.asked = start, task, asked
         self.batch, self.y = task.items[0].x, _targets(task)
         self._learner: Learner | None = None
@@ -47,15 +48,17 @@ class Step:
                 self.real = self._learner.first_pass() if self._learner else None
         self.batch = (self.real and self.real.call) or self.batch
         try:
-            self.measured = self._measure(self.real, only)
+            self.measured = self._measure(self.real, scope)
         except ModelRaised:
             if task.step is None or self.real is None:
                 raise
-            self.measured = of_parameters_alone(start, only, self.real)  # it is not called with x
+            self.measured = of_parameters_alone(
+                start, scope.only, self.real
+            )  # it is not called with x
         if self.real and asked.states_the_step:
             self._note_real_gradients(self.real)
 
-    def _measure(self, real: FirstPass | None, only: Any) -> Measured:
+    def _measure(self, real: FirstPass | None, scope: Scope) -> Measured:
         batch, size = self.batch, 1.0
         if (
             real
@@ -68,7 +71,7 @@ class Step:
             batch = replace(batch, pushes=real.pushes / size)
         own = real.loss if real and (self.task.loss or self.task.step) else None
         found = measure_start(
-            self.start, batch, self.y, self.asked.likelihood, only, self.asked.seed, own
+            self.start, batch, self.y, self.asked.likelihood, scope, self.asked.seed, own
         )
         for row in found.signals.values():
             for name in ("log_gradient", "log_first_gradient"):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from induced.graph.paths import owner, pattern
+from induced.graph.paths import holders_of, owner, pattern
 from induced.graph.recording import Recording
 from induced.measure.signals import Row
 
@@ -72,6 +72,23 @@ def unseen_in_words(
         yield f"Not checked: the gradients at {_listed(unmeasured)}, which autograd does not show."
     if before := [row["path"] for row in signals if row.get("feeds_unopened")]:
         yield f"Not checked: the code after {_listed(before)}, whose operations could not be seen."
+
+
+def trained_in_words(parameters: dict[str, Row]) -> Iterator[str]:
+    """Each part is named by the largest module that holds nothing else."""
+    trained = [path for path, row in parameters.items() if row.get("trained")]
+    if trained:
+        new = [path for path in parameters if not parameters[path].get("trained")]
+        rest = f"all but {_listed(_holders(new, trained))}" if new else "the whole model"
+        parts = _holders(trained, new)
+        named = _listed(parts) if new and len(parts) <= len(_holders(new, trained)) else rest
+        yield f"Taken as trained, and not judged for scale: {named}."
+
+
+def _holders(paths: Sequence[str], others: Sequence[str]) -> list[str]:
+    mixed = {holder for path in others for holder in holders_of(path)}
+    found = (next((h for h in holders_of(path) if h not in mixed), path) for path in paths)
+    return list(dict.fromkeys(found))
 
 
 def _listed(paths: Sequence[Any], most: int = 3) -> str:

@@ -90,7 +90,7 @@ def leak_of(run: Run, batch: Batch, f: Array, graph: Graph, sequence: Sequence) 
         moved = np.abs(_by_position(_difference(changed, f), array)).max(axis=-1).swapaxes(axis, 1)  # type: ignore[arg-type]
         early, late = moved[row, : last + 1].max(), moved[row, last + 1 :].max()
         # Batch norm moves all rows alike, and a leak only its own.
-        elsewhere = np.delete(moved, row, 0).max(initial=0) * _normalises_rows(graph, len(array))
+        elsewhere = np.delete(moved, row, 0).max(initial=0) * normalises_rows(graph, len(array))
         return float(early / max(early, late)) if early > 3 * elsewhere else 0.0
 
     return Leak(_confirmed(ahead, run, batch, f, _trace(graph)), shift)
@@ -112,7 +112,7 @@ def mixing_of(run: Run, batch: Batch, f: Array, graph: Graph, rows_first: bool) 
         return None
     # An output such as a table of similarities has the rows on two axes.
     square = (slice(1, None),) * (1 + (f.shape[1:2] == (rows,)))
-    if _normalises_rows(graph, rows):  # whose statistics do not depend on the order of the rows
+    if normalises_rows(graph, rows):  # whose statistics do not depend on the order of the rows
         order = np.roll(np.arange(rows), 1)
         changed, spread = run(batch.take(order), 0), f.std(axis=0).max()
 
@@ -164,7 +164,7 @@ def _trace(graph: Graph) -> float:
     return _TRACE_IF_ROUTED if graph.is_routed else _TRACE
 
 
-def _normalises_rows(graph: Graph, rows: int) -> bool:
+def normalises_rows(graph: Graph, rows: int) -> bool:
     """Whether it takes statistics over the rows, other than for a softmax or a loss."""
     used = {parent for node in graph.nodes if node.size > 1 for parent in node.parents}
     for node in reversed(graph.nodes):

@@ -6,14 +6,12 @@ from typing import Any
 from induced.adapters.factory import Factory
 from induced.core.errors import InducedError, warn
 from induced.findings.finding import Finding
-from induced.graph.batch import Batch
 from induced.graph.paths import is_inside
 from induced.measure.examination import Examination
 from induced.measure.priors import ModulePrior, NetworkPrior
 from induced.measure.sources import source_of
 from induced.tuning.proposals import proposals
 from induced.tuning.search import first_sound, improved
-from induced.tuning.trained import trained_among
 from induced.tuning.trial import Trial
 
 _SEARCH_STARTS, _NETWORK_DRAWS = 5, 32
@@ -66,13 +64,7 @@ def _proposed(source: NetworkPrior, asked: Examination, prior: Any) -> Trial:
 
 
 def _searched(before: Trial) -> Trial:
-    source, asked = before.source, before.asked
-    assert not isinstance(source, NetworkPrior)
-    if asked.only is None:
-        start = source.start(Batch.of(asked.x), asked.seed)
-        in_order = before.profile.parameters.sort_values("layer", kind="stable").index
-        known = [path for path in in_order if path in start.adapter.parameters()]
-        before = replace(before, trained=trained_among(known, start.value))
+    asked = before.asked
     # The search takes few starts, and rehearses none of them.
     trial = replace(before, asked=replace(asked, steps=0))
     if before.profile.draws > _SEARCH_STARTS:

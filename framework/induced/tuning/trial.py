@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from induced.adapters.remedy import Remedy, combined
 from induced.core.errors import unknown
-from induced.findings.finding import SEVERITIES, Finding
+from induced.findings.finding import Finding
 from induced.findings.judgement import Judgement, judge
 from induced.graph import paths
 from induced.measure.examination import Examination
@@ -27,7 +27,6 @@ class Trial:
     source: Source
     asked: Examination
     may_restart: bool = False
-    trained: frozenset[str] = frozenset()  # parameters that must be left as they are
     remedies: tuple[Remedy, ...] = ()
     _profiles: dict[Any, Profile] = field(default_factory=dict)  # shared with those made from it
 
@@ -75,20 +74,20 @@ class Trial:
 
     @functools.cached_property
     def ranks(self) -> list[list[Finding]]:
-        """The findings in the order in which they are mended: faults before risks, and causes
-        before consequences. Those that have no remedies come last."""
+        """The findings in the order in which they are mended: the rules of faults before those of
+        risks, and causes before consequences. Those that have no remedies come last."""
         rules, depths = self.judgement.rules, self.judgement.depths
         levels = max(depths.values(), default=0) + 1
         ranks: list[list[Finding]] = [[] for _ in range(2 * levels + 1)]
         for f in self.findings:
-            rank = levels * SEVERITIES.index(str(f.severity)) + depths[f.code]
+            rank = levels * (rules[f.code].severity != "fault") + depths[f.code]
             ranks[rank if rules[f.code].remedies else -1].append(f)
         return ranks
 
     @property
     def mendable(self) -> list[Finding]:
-        """The faults that have remedies."""
-        return [f for rank in self.ranks[:-1] for f in rank if f.severity == "fault"]
+        """The findings that have remedies, of the rules of faults."""
+        return [f for rank in self.ranks[: len(self.ranks) // 2] for f in rank]
 
     @functools.cached_property
     def badness(self) -> list[tuple[int, float]]:
@@ -107,13 +106,18 @@ class Trial:
         """The rows of the profile's table, by position."""
         return list(self.profile.signals.itertuples())
 
+    @property
+    def trained(self) -> list[str]:
+        """The parameters that are left as they are, since they look trained."""
+        return [path for path, row in self.parameters.items() if row.trained]
+
     def may_change(self, path: str) -> bool:
         """False for a parameter that is frozen, trained or outside `only`."""
         if path not in self.parameters:
             raise unknown("parameter in a Remedy:", path, self.parameters)
         row = self.parameters[path]
         learns = row.trainable and row.learning not in ("frozen", "unregistered")
-        return bool(learns and row.judged) and path not in self.trained
+        return bool(learns and row.judged and not row.trained)
 
     def having(self, signal: Any, *roles: str) -> list[str]:
         """The parameters of a layer that have one of these roles."""

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
-from induced_plugins.rules.shared.overruling import unless_overruled
+from induced_plugins.rules.shared.grading import grade, graded, worst
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
 )
 from induced_plugins.rules.shared.route import (
     Route,
-    earliest,
     gradient_routes,
 )
 
@@ -26,10 +25,11 @@ Ignore it if the model is meant to fit very fine detail, as sine networks for im
 """
 
 CHAOS = 1e3  # close inputs then separate 30 times faster than the signal grows
+_HOPELESS = 1e5
 
 
 def find(profile: Profile) -> list[Finding]:
-    return earliest(found for route in gradient_routes(profile) for found in _along(route))
+    return worst(found for route in gradient_routes(profile) for found in _along(route))
 
 
 def _along(route: Route) -> Iterator[Finding]:
@@ -38,11 +38,12 @@ def _along(route: Route) -> Iterator[Finding]:
     if is_measured and len(beyond := np.flatnonzero(chaos > np.log(CHAOS))):
         message = "It is chaotic: a small change of the input grows {} times more than the signal."
         fix = route.profile.advice.rescale(route.gradient_gains()[0], len(route))
-        yield route.finding(beyond[0], "chaotic", message, chaos.max(), fix)
+        found = route.finding(beyond[0], "chaotic", message, chaos.max(), fix)
+        yield grade(found, found.value > _HOPELESS)
 
 
 RULE = Rule(
-    unless_overruled(find),
+    graded(find),
     needs=("gradient",),
     unless=("symmetric", "not_finite", "no_gradient"),
     explanation=EXPLANATION,

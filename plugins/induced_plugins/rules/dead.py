@@ -1,6 +1,7 @@
 """A layer that lets nothing of the input through."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +26,8 @@ wider. A softmax or a normalisation over a single output must be mended in the c
 Ignore it if your batch is not like your data, as a batch of zeros is not.
 """
 
+_NO_CHANCE = 16  # entries; fewer may all be off in a healthy layer
+
 
 def find(profile: Profile) -> Iterator[Finding]:
     columns, advice = profile.columns, profile.advice
@@ -40,11 +43,15 @@ def find(profile: Profile) -> Iterator[Finding]:
         else:
             fix = advice.recentre() if is_offset(profile, at) else advice.tune()
         message = f"{what}, so nothing of the input gets past it."
-        yield at_signal(profile, at, "dead", message, 1, fix)
-    elif len(found := np.flatnonzero(columns["dead"] >= DEAD_SHARE)):
+        found = at_signal(profile, at, "dead", message, 1, fix)
+        if is_off and profile.has_values and profile.rows * columns["neurons"][at] < _NO_CHANCE:
+            message += " On so few rows that may be chance, so try more."
+            found = replace(found, message=message, severity="risk")
+        yield found
+    elif len(places := np.flatnonzero(columns["dead"] >= DEAD_SHARE)):
         share = columns["dead"].max()
         message = f"In {share:.0%} of draws a whole layer falls silent, and the input is lost."
-        yield at_signal(profile, found[0], "dead", message, share, wider(profile, 16))
+        yield at_signal(profile, places[0], "dead", message, share, wider(profile, 16))
 
 
 def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:

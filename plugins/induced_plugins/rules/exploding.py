@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
-from induced_plugins.rules.shared.overruling import unless_overruled
+from induced_plugins.rules.shared.grading import grade, graded, worst
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
 )
 from induced_plugins.rules.shared.route import (
     HEALTHY_GAIN,
+    HOPELESS_GAIN,
     Route,
-    earliest,
     onset,
     routes,
 )
@@ -31,13 +31,13 @@ and many residual branches at full size with no normalisation. `tune` brings suc
 the scale of its like. Or else it brings the variance to 1 throughout, and has each of N branches
 add 1 / 2N.
 
-A pretrained body may have learnt such scales. Leave it out with `only`.
+Ignore a risk if the architecture is known to train from this start.
 """
 
 
 def find(profile: Profile) -> list[Finding]:
     found = [found for route in routes(profile) for found in _along(route.past_input)]
-    return earliest([*found, *_in_branches(profile)])
+    return worst([*found, *_in_branches(profile)])
 
 
 def _along(route: Route) -> Iterator[Finding]:
@@ -58,7 +58,9 @@ def _along(route: Route) -> Iterator[Finding]:
             "The signal blows up: through the layers, its variance is multiplied by "
             f"{number(size)}."
         )
-        yield at_signal(profile, at, "exploding", message, np.exp(size), fix)
+        yield grade(
+            at_signal(profile, at, "exploding", message, np.exp(size), fix), size > HOPELESS_GAIN
+        )
 
 
 def _in_branches(profile: Profile) -> Iterator[Finding]:
@@ -69,19 +71,23 @@ def _in_branches(profile: Profile) -> Iterator[Finding]:
     entering = np.zeros(len(columns["path"]))
     for at in sorted(at for route in profile.routes for at in route):
         entering[at:] = columns["log_variance"][at]
+    for at, fed_by in enumerate(columns["fed_by"]):
+        settled = [columns["log_variance"][i] for i in fed_by if columns["is_settled"][i]]
+        entering[at] = max([entering[at], *settled])
     gains = columns["log_variance"] - np.fmax(usual, entering)
-    gains[~(columns["is_judged"] & columns["is_finite"])] = 0
+    gains[~(columns["is_judged"] & columns["is_finite"]) | columns["is_settled"]] = 0
     gains[[at for route in profile.routes for at in route]] = 0
     gains[~np.isin(columns["kind"], ("map", "lookup", "norm", "recurrent"))] = 0
     if len(beyond := np.flatnonzero(gains > HEALTHY_GAIN)):
         at = beyond[0]
         message = f"Inside a branch, the signal's variance is multiplied by {number(gains[at])}."
         fix = profile.advice.rescale(gains[at], 2, "that layer's")
-        yield at_signal(profile, at, "exploding", message, np.exp(gains[at]), fix)
+        found = at_signal(profile, at, "exploding", message, np.exp(gains[at]), fix)
+        yield grade(found, gains.max() > HOPELESS_GAIN)
 
 
 RULE = Rule(
-    unless_overruled(find),
+    graded(find),
     needs=("variance",),
     unless=("symmetric",),
     explanation=EXPLANATION,

@@ -1,12 +1,11 @@
 """Gradients that blow up on their way back."""
 
 from induced import Finding, Profile, Rule
-from induced_plugins.rules.shared.overruling import unless_overruled
+from induced_plugins.rules.shared.grading import graded, worst
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
 )
 from induced_plugins.rules.shared.route import (
-    earliest,
     gradients_beyond,
 )
 
@@ -22,11 +21,11 @@ Ignore it if it is only just past the limit and you use Adam, which evens out st
 
 
 def find(profile: Profile) -> list[Finding]:
-    return earliest(gradients_beyond(profile, 1, "exploding_gradients", "blow up"))
+    return worst(gradients_beyond(profile, 1, "exploding_gradients", "blow up"))
 
 
 RULE = Rule(
-    unless_overruled(find),
+    graded(find),
     needs=("gradient",),
     unless=("symmetric", "not_finite", "no_gradient"),
     explanation=EXPLANATION,

@@ -7,7 +7,7 @@ import numpy as np
 
 from induced import Aim, Finding, Profile, Remedy, Rule, Trial, levelled
 from induced_plugins.rules.ordered import SQUEEZE
-from induced_plugins.rules.shared.overruling import unless_overruled
+from induced_plugins.rules.shared.grading import grade, graded, worst
 from induced_plugins.rules.shared.rescaling import (
     input_tables,
     layers_behind,
@@ -17,9 +17,7 @@ from induced_plugins.rules.shared.rescaling import (
 from induced_plugins.rules.shared.route import (
     routes,
 )
-from induced_plugins.rules.shared.wording import (
-    is_offset,
-)
+from induced_plugins.rules.shared.wording import at_signal, is_offset, name_of, number
 
 EXPLANATION = """
 The first layer's variance is outside 0.001 to 100, and no normalisation follows it. Activations
@@ -34,15 +32,36 @@ place, but cannot centre the data.
 Ignore it for a small embedding that you know to train well with Adam.
 """
 _ONE_COLUMN = 1 - SQUEEZE  # of the mean square of x; the others then differ as little as that
+_UNLIKE = 100  # pixels of 0 to 1 are 20 times off standardised ones, and fine-tune well
+_HOPELESS = 1e-5, 1e3
 
 
 def find(profile: Profile) -> list[Finding]:
-    return [*_off_scale(profile), *_drowned(profile)][:1]
+    return worst([*_unlike_training(profile), *_off_scale(profile), *_drowned(profile)])
+
+
+def _unlike_training(profile: Profile) -> Iterator[Finding]:
+    columns = profile.columns
+    for at in np.flatnonzero(np.isfinite(columns["log_stored"]))[:1]:
+        ratio = columns["log_first_variance"][at] - columns["log_stored"][at]
+        if abs(ratio) > math.log(_UNLIKE):
+            message = (
+                f"x is not like the data that this model was trained on: at {name_of(profile, at)} "
+                f"its mean square is {number(ratio)} times what the batch norm there has stored."
+            )
+            fix = "# prepare x as the model's authors did: the same range, mean and spread"
+            found = at_signal(profile, at, "input_scale", message, np.exp(ratio), fix)
+            yield grade(found, abs(ratio) > math.log(10 * _UNLIKE))
 
 
 def _drowned(profile: Profile) -> Iterator[Finding]:
     route = next(routes(profile), None)
-    if not route or route["fed_by"][0] or route["kind"][0] not in ("map", "norm"):
+    if (
+        not route
+        or route["fed_by"][0]
+        or route["kind"][0] not in ("map", "norm")
+        or route["is_settled"][0]
+    ):
         return
     if route["is_readout"][0] and not profile.advice.standardise:  # so x is not at fault
         return
@@ -72,7 +91,8 @@ def _off_scale(profile: Profile) -> Iterator[Finding]:
         message = (
             "The first layer's variance is {}, far from the scale of about 1 that activations suit."
         )
-        yield route.finding(0, "input_scale", message, variance, fix)
+        found = route.finding(0, "input_scale", message, variance, fix)
+        yield grade(found, not _HOPELESS[0] < found.value < _HOPELESS[1])
 
 
 def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
@@ -103,7 +123,7 @@ def _with_position_tables(before: Trial, after: Trial) -> Trial:
 
 
 RULE = Rule(
-    unless_overruled(find),
+    graded(find),
     needs=("variance",),
     unless=("symmetric",),
     explanation=EXPLANATION,

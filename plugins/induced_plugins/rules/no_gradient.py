@@ -1,7 +1,9 @@
 """A parameter that will never learn."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -25,15 +27,24 @@ leaves the last at 0, so the model computes what it did. The other causes are fa
 `detach`, a rounding or a factor of 0, a layer that is never called, layers in a plain Python list,
 or a model that is wholly frozen.
 
-If the layer is meant to stay fixed, or learns from another loss, freeze it or leave it out of
+An idle layer is only a risk if such layers hold less than a tenth of the model, as an unused pooler
+does. If the layer is meant to stay fixed, or learns from another loss, freeze it or leave it out of
 `only`.
 """
+
+# Of the entries. The rest trains as well without an idle part, but with more than this idle it is
+# not the model that was meant.
+_SPARE = 0.1
 
 _CANNOT_LEARN = {
     "cut off": (
         "No gradient reaches {path}, so it will never learn. Between it and the output the signal "
-        "is detached, rounded, multiplied by 0 or thrown away.",
+        "is detached, rounded or multiplied by 0.",
         "# remove the detach, stop_gradient or no_grad after it; or freeze it, if that is meant",
+    ),
+    "thrown away": (
+        "The model does nothing with what {path} gives, so it will never learn.",
+        "# use that layer's result, or remove or freeze the layer",
     ),
     "never used": (
         "The model never uses {path}, so it will never learn.",
@@ -79,7 +90,15 @@ def find(profile: Profile) -> Iterator[Finding]:
             path = weights[-1 if status == "cut off" else 0]
             message = message.format(path=path) + and_others(len(paths), "parameter")
             found = at_parameter(profile, path, "no_gradient", message, len(paths), fix)
-            yield replace(found, severity="risk" if status == "not in the loss" else None)
+            is_spare = status in ("thrown away", "never used") and _share(table, paths) < _SPARE
+            yield replace(
+                found, severity="risk" if is_spare or status == "not in the loss" else None
+            )
+
+
+def _share(table: Any, paths: list[str]) -> float:
+    sizes = table["shape"][table["judged"]].map(math.prod)
+    return float(sizes[paths].sum() / sizes.sum())
 
 
 def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:

@@ -21,8 +21,9 @@ EXPLANATION = """
 A parameter, a signal, the loss or a gradient holds NaN or infinity. One step of training spreads
 that to every weight, so it should never be ignored.
 
-The usual causes are a bad checkpoint, an overflow in float16, and a root, logarithm or division at
-0. `tune` replaces the bad entries of a parameter. A bad operation must be mended in the code.
+The usual causes are a bad checkpoint, an overflow in float16, a row of attention that is wholly
+masked, and a root, logarithm or division at 0. `tune` replaces the bad entries of a parameter. A
+bad operation must be mended in the code. A mask of minus infinity is no fault in itself.
 """
 
 
@@ -48,6 +49,9 @@ def _forwards(profile: Profile) -> Iterator[Finding]:
             "though every parameter is finite."
         )
         fix = "# look just before it for an overflow, a division by 0, or a log or root of x <= 0"
+        if any(columns["attends_to_nothing"][i] for i in columns["fed_by"][at]):
+            message += " In the attention before it, some row has every key masked."
+            fix = "# leave each row one key that is not masked, or mask with -1e9 and not with -inf"
         yield at_signal(profile, at, "not_finite", message, np.nan, fix)
     if loss and loss.has_targets and not np.isfinite(loss.first):
         message = f"The outputs are finite, but the first loss is {loss.first}."

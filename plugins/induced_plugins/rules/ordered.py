@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
-from induced_plugins.rules.shared.overruling import unless_overruled
+from induced_plugins.rules.shared.grading import grade, graded, worst
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
 )
@@ -25,9 +25,14 @@ Adam may get past a mild case, but do not count on that.
 """
 
 SQUEEZE = 1e-3  # inputs then differ by 3% of what they did
+_HOPELESS = 1e-5
 
 
-def find(profile: Profile) -> Iterator[Finding]:
+def find(profile: Profile) -> list[Finding]:
+    return worst(_along_routes(profile))
+
+
+def _along_routes(profile: Profile) -> Iterator[Finding]:
     for route in (whole.measuring("log_distance") for whole in routes(profile)):
         falls, limit = -route.squeeze("log_distance"), -np.log(SQUEEZE)
         if (falls > limit).any():
@@ -37,12 +42,12 @@ def find(profile: Profile) -> Iterator[Finding]:
             )
             gain = -np.nanmax(falls)
             fix = profile.advice.rescale(gain, len(route))
-            yield route.finding(onset(falls, limit), "ordered", message, gain, fix)
-            return
+            found = route.finding(onset(falls, limit), "ordered", message, gain, fix)
+            yield grade(found, found.value < _HOPELESS)
 
 
 RULE = Rule(
-    unless_overruled(find),
+    graded(find),
     needs=("distance",),
     unless=("symmetric", "not_finite"),
     explanation=EXPLANATION,

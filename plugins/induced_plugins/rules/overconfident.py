@@ -1,11 +1,11 @@
 """Outputs that are sure of wrong answers."""
 
+import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 from induced import Finding, Profile, Remedy, Rule, Trial
-from induced_plugins.rules.shared.overruling import unless_overruled
+from induced_plugins.rules.shared.grading import grade, graded
 from induced_plugins.rules.shared.rescaling import (
     input_tables,
     outliers_rescaled,
@@ -19,23 +19,28 @@ EXPLANATION = """
 The first loss is more than 3 above that of a constant guess, or a squared error is 20 times that of
 guessing 0. Training spends its first steps shrinking the outputs, with very large gradients.
 
-The usual causes are a head with large weights, and a head that is tied to an N(0, 1) embedding.
-`tune` shrinks the head. A tied one takes the table of positions with it, and where it cannot, the
-gain before it shrinks.
+The usual causes are a head with large weights, a head that is tied to an N(0, 1) embedding, too
+large a scale on the logits, and tiny targets, which are best standardised. `tune` shrinks the head
+or the scale. A tied head takes the table of positions with it, and where it cannot, the gain before
+it shrinks.
 
-Ignore it for a trained classifier that was given no y, since it was then scored against random
-classes.
+Ignore it for a classifier whose classes are very uneven and that was given no y, since it was then
+scored against random classes.
 """
 
 # A loss this far above chance gives the right answer a twentieth of the probability that a
 # constant guess does. He's scale on a head costs up to 2.
 EXCESS_LOSS = 3.0
 _MENDED_LOSS = EXCESS_LOSS / 100  # a head that must shrink may as well start at chance
+_HALVINGS = 16
+_HOPELESS = 2 * EXCESS_LOSS
+_TINY = 1e-3  # of y's mean square; Adam's usual step moves an output further than such a y spans
 
 
 def find(profile: Profile) -> Iterator[Finding]:
     loss, route = profile.loss, profile.routes[0]
-    if loss and route and loss.excess > EXCESS_LOSS:
+    is_settled = profile.columns["is_settled"][list(route[-2:])].all()
+    if loss and route and loss.excess > EXCESS_LOSS and not is_settled:
         what = "mean squared error" if loss.likelihood == "gaussian" else "loss"
         beside = f", where a constant guess has {loss.constant:.3g}" * (loss.constant >= 0)
         message = (
@@ -46,10 +51,19 @@ def find(profile: Profile) -> Iterator[Finding]:
         readout = weights[route[-1]][:1]
         if readout and sum(own[:1] == readout for own in weights) > 1:
             message += f" The last layer shares its weight, {readout[0]}, with an earlier one."
-        fix = (
-            profile.advice.recentre() if is_offset(profile, route[-1]) else profile.advice.soften()
-        )
-        yield at_signal(profile, route[-1], "overconfident", message, loss.first, fix)
+        found = at_signal(profile, route[-1], "overconfident", message, loss.first, _fix(profile))
+        yield grade(found, loss.excess > _HOPELESS)
+
+
+def _fix(profile: Profile) -> str:
+    advice, readout = profile.advice, profile.routes[0][-1]
+    if not profile.has_values:
+        return advice.recentre() if is_offset(profile, readout) else advice.soften()
+    if _silent_loss(profile) < _TINY:
+        return "y = (y - y.mean(axis=0)) / y.std(axis=0)  # by the whole training set's figures"
+    if not (_last_weights(profile, readout) or _scalars(profile)):
+        return "# no parameter sets their size, so lower the fixed factor on the logits"
+    return advice.recentre() if is_offset(profile, readout) else advice.soften()
 
 
 def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
@@ -68,10 +82,13 @@ def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
         input_tables(trial),
         [p for term in terms for p in trial.having(term, "gain", "shift")],
     )
-    biases = [p for p in trial.having(readout, "bias") if trial.mean_square(p) > 0.1]
+    loudest = min(0.1, _MENDED_LOSS / 2 * _silent_loss(trial.profile))
+    biases = [p for p in trial.having(readout, "bias") if trial.mean_square(p) > loudest]
     if biases:
         trial = trial.after(Remedy(path, "fill", 0.0, reason) for path in biases)
         yield trial
+    for path, factor in itertools.product(_scalars(trial.profile), (0.5, 2.0)):
+        yield _cooled(trial, Remedy(path, "scale", factor, reason))
     if len(route) > 1 and set(own) & set(tables):
         has_fixed_code = any(
             trial.signals[at].kind == "position" and not trial.signals[at].weights for at in route
@@ -95,13 +112,48 @@ def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
 
     yield from (shrunk(paths, 1) for paths in candidates)
     if not readout.weights:  # such as the product of two embeddings
-        yield shrunk(_last_weights(trial, readout), 2)
+        yield shrunk(_last_weights(trial.profile, route[-1]), 2)
 
 
-def _last_weights(trial: Trial, signal: Any) -> list[str]:
-    if signal.weights:
-        return trial.scalers(signal)[:1]
-    return [path for at in signal.fed_by for path in _last_weights(trial, trial.signals[at])]
+def _cooled(trial: Trial, step: Remedy) -> Trial:
+    """A temperature may multiply, divide or be a logarithm, so it is moved while that helps.
+
+    It stops well short of chance, since bounded logits need some scale to learn at all.
+    """
+    for _ in range(_HALVINGS):
+        after = trial.after([step])
+        if not EXCESS_LOSS / 3 < _excess_loss(trial) > _excess_loss(after):
+            break
+        trial = after
+    return trial
+
+
+def _scalars(profile: Profile) -> list[str]:
+    """Single numbers that multiply a signal near the output."""
+    table, columns = profile.parameters, profile.columns
+    readout = profile.routes[0][-1]
+    near = [*columns["fed_by"][readout], *range(readout, len(columns["path"]))]
+    paths = dict.fromkeys(path for at in near for path in columns["weights"][at])
+    return [
+        p for p in paths if math.prod(table.at[p, "shape"]) == 1 and table.at[p, "role"] != "bias"
+    ]
+
+
+def _last_weights(profile: Profile, at: int) -> list[str]:
+    """Those that set the size of this layer's output."""
+    table, columns = profile.parameters, profile.columns
+    own = [p for p in columns["weights"][at] if table.at[p, "role"] in ("gain", "weight")]
+    own = [path for path in own if not table.at[path, "scale_free"]]
+    if own or columns["kind"][at] == "norm":
+        return sorted(own, key=lambda path: table.at[path, "role"])[:1]
+    return [path for before in columns["fed_by"][at] for path in _last_weights(profile, before)]
+
+
+def _silent_loss(profile: Profile) -> float:
+    """The squared error of outputs of 0, or infinity for another loss."""
+    loss = profile.loss
+    is_known = loss and loss.likelihood == "gaussian" and math.isfinite(loss.excess)
+    return loss.first * math.exp(-loss.excess) if loss and is_known else math.inf
 
 
 def _excess_loss(trial: Trial) -> float:
@@ -113,7 +165,7 @@ def _excess_loss(trial: Trial) -> float:
 
 
 RULE = Rule(
-    unless_overruled(find),
+    graded(find),
     needs=("loss", "variance"),
     unless=("symmetric", "not_finite", "exploding"),
     explanation=EXPLANATION,

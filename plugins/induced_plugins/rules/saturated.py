@@ -8,7 +8,7 @@ import numpy as np
 
 from induced import Aim, Finding, Profile, Remedy, Rule, Trial, levelled
 from induced_plugins.rules import exploding
-from induced_plugins.rules.shared.overruling import unless_overruled
+from induced_plugins.rules.shared.grading import grade, graded
 from induced_plugins.rules.shared.redrawing import switched_on
 from induced_plugins.rules.shared.rescaling import (
     outliers_rescaled,
@@ -28,7 +28,7 @@ over 90% at one end. Almost no gradient passes there.
 The usual causes are large weights, and attention scores that are not divided by the root of the
 head size. `tune` shrinks the queries and keys, or the layer before the activation.
 
-Ignore it in pretrained layers, and in gates that are meant to start shut.
+Ignore it in gates that are meant to start shut.
 """
 
 # Attention with a fifth of the entropy of even attention looks at fewer than 2 of 32 keys.
@@ -44,7 +44,7 @@ def find(profile: Profile) -> Iterator[Finding]:
     columns, fix = profile.columns, profile.advice.tune()
     # What follows from a blow-up, or from an x that is off scale, is found already.
     last = min((found.layer for found in exploding.find(profile)), default=math.inf)
-    judged = columns["is_judged"] & (columns["layer"] <= last)
+    judged = columns["is_judged"] & ~columns["is_settled"] & (columns["layer"] <= last)
     if len(found := np.flatnonzero(judged & (columns["one_hot"] > ONE_HOT))):
         where, share = columns["attention"][found[0]], columns["one_hot"][found[0]]
         message = (
@@ -54,8 +54,14 @@ def find(profile: Profile) -> Iterator[Finding]:
             f"{and_others(len(set(columns['attention'][found])), 'attention layer')}"
         )
         yield Finding("saturated", message, int(columns["layer"][found[0]]), share, fix, where)
-    is_off = (columns["flat"] > FLAT) & (columns["neurons"] >= _LEAST_NEURONS)
-    is_flat = is_off | (columns["flat_at_both_ends"] > FLAT_AT_BOTH_ENDS)
+    is_wide = columns["neurons"] >= _LEAST_NEURONS
+    is_passed = np.zeros_like(judged)  # by the whole signal
+    is_passed[[i for route in profile.routes for at in route for i in _ways_to(profile, at)]] = True
+    is_flat = (is_wide & (columns["flat"] > FLAT)) | (
+        columns["flat_at_both_ends"] > FLAT_AT_BOTH_ENDS
+    )
+    # Beside the route, a few units or a scaled activation make a gate or a rate of decay.
+    is_flat &= is_passed | (is_wide & (columns["kind"] != "gain"))
     is_flat[[route.positions[0] for route in routes(profile) if route.starts_off_scale]] = False
     if len(found := np.flatnonzero(judged & is_flat)):
         share = columns["flat"][found[0]]
@@ -63,7 +69,14 @@ def find(profile: Profile) -> Iterator[Finding]:
             f"{share:.0%} of the outputs of {name_of(profile, found[0])} lie where the activation "
             f"after it is flat, so almost no gradient passes.{and_others(len(found), 'layer')}"
         )
-        yield at_signal(profile, found[0], "saturated", message, share, fix)
+        first = at_signal(profile, found[0], "saturated", message, share, fix)
+        yield grade(first, is_passed[found].any())
+
+
+def _ways_to(profile: Profile, at: int) -> list[int]:
+    """A step of a route, or the parallel layers that it joins."""
+    is_join = profile.columns["kind"][at] == "join"
+    return [at, *(profile.columns["fed_by"][at] if is_join else ())]
 
 
 def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
@@ -99,7 +112,7 @@ def _with_softer_attention(trial: Trial) -> Trial:
 
 
 RULE = Rule(
-    unless_overruled(find),
+    graded(find),
     needs=("flat", "one_hot"),
     unless=("symmetric", "not_finite"),
     explanation=EXPLANATION,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule, Trial, linear_starts
-from induced_plugins.rules.shared.overruling import unless_overruled
+from induced_plugins.rules.shared.grading import graded
 from induced_plugins.rules.shared.route import (
     routes,
 )
@@ -59,7 +59,9 @@ def _parallel_inputs(profile: Profile) -> Iterator[Finding]:
 
 def _forgetting(profile: Profile) -> Iterator[Finding]:
     columns = profile.columns
-    for at in np.flatnonzero(columns["is_judged"] & (columns["log_memory"] < np.log(MEMORY))):
+    # A loop's memory is measured at its input, the row before it.
+    is_new = columns["is_judged"] & ~np.roll(columns["is_settled"], -1)
+    for at in np.flatnonzero(is_new & (columns["log_memory"] < np.log(MEMORY))):
         memory = columns["log_memory"][at]
         message = (
             "It forgets the early steps of a sequence, so it will be slow to learn from them: the "
@@ -73,7 +75,7 @@ def remedies(trial: Trial, finding: Finding) -> list[Trial]:
 
 
 RULE = Rule(
-    unless_overruled(find),
+    graded(find),
     severity="risk",
     needs=("angle",),
     unless=FAULTS,

@@ -36,7 +36,7 @@ def find(profile: Profile) -> Iterator[Finding]:
     found = [
         at
         for at in np.flatnonzero((shares >= COPIES) & columns["is_judged"])
-        if table.at[columns["weights"][at][0], "trainable"]
+        if not columns["is_settled"][at]
     ]
     if found:
         share, neurons = shares[found[0]], columns["neurons"][found[0]]

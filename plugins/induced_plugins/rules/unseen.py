@@ -22,7 +22,7 @@ UNSEEN_SHARE = 0.5  # a verdict should be about most of the model
 
 
 def find(profile: Profile) -> Iterator[Finding]:
-    if profile.unseen_share > UNSEEN_SHARE:
+    if profile.unseen_share > UNSEEN_SHARE and profile.input_lost_at is None:
         message = (
             f"No fault was found, but {profile.unseen_share:.0%} of the model could not be "
             "observed, so it is not called ok."

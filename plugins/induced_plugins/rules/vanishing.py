@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
-from induced_plugins.rules.shared.overruling import unless_overruled
+from induced_plugins.rules.shared.grading import grade, graded, worst
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
 )
 from induced_plugins.rules.shared.route import (
     HEALTHY_GAIN,
+    HOPELESS_GAIN,
     Route,
-    earliest,
     onset,
     routes,
 )
@@ -25,12 +25,12 @@ The usual causes are a weight scale that does not suit the activation, as PyTorc
 at depth, and one layer that is out of scale. `tune` brings such a layer back to the scale of its
 like, or else brings the variance to 1 throughout.
 
-A pretrained body may have learnt such scales. Leave it out with `only`.
+Ignore a risk if the architecture is known to train from this start.
 """
 
 
 def find(profile: Profile) -> list[Finding]:
-    return earliest(found for route in routes(profile) for found in _along(route.past_input))
+    return worst(found for route in routes(profile) for found in _along(route.past_input))
 
 
 def _along(route: Route) -> Iterator[Finding]:
@@ -39,11 +39,12 @@ def _along(route: Route) -> Iterator[Finding]:
         message = "The signal fades: through the layers, its variance is multiplied by {}."
         fix = route.profile.advice.rescale(-falls[beyond[0]], beyond[0] + 1)
         at = onset(falls, HEALTHY_GAIN)
-        yield route.finding(at, "vanishing", message, -np.nanmax(falls), fix)
+        size = np.nanmax(falls)
+        yield grade(route.finding(at, "vanishing", message, -size, fix), size > HOPELESS_GAIN)
 
 
 RULE = Rule(
-    unless_overruled(find),
+    graded(find),
     needs=("variance",),
     unless=("symmetric",),
     explanation=EXPLANATION,

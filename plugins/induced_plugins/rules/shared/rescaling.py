@@ -1,5 +1,6 @@
 """Mending signals and gradients that fade or blow up, by the smallest change that will do."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from typing import Any
 from induced import Aim, Finding, Remedy, Trial, levelled, linear_starts
 
 _OUTLIER = 30.0  # of cw; no usual initialiser is this far from keeping the variance
+_STEEP = math.log(1.5)  # of the squared gradient in one layer; less may be chance
 
 
 def rescalings(trial: Trial, finding: Finding) -> Iterator[Trial]:
@@ -16,6 +18,7 @@ def rescalings(trial: Trial, finding: Finding) -> Iterator[Trial]:
     yield _loops_rescaled(trial)
     yield from linear_starts(trial, trial.DEEP)
     yield from _all_rescaled(trial)
+    yield _gradients_levelled(trial)
     yield from linear_starts(trial, 3)
 
 
@@ -103,6 +106,21 @@ def _loops_rescaled(trial: Trial) -> Trial:
         Remedy(p, "scale", trial.gain(p) ** -0.5, "its gain through time was above 1")
         for p in large
     )
+
+
+def _gradients_levelled(trial: Trial) -> Trial:
+    """An activation such as sin(30 z) keeps the variance at any scale, but not the gradient."""
+
+    def step(trial: Trial) -> Iterator[Remedy]:
+        hidden = [trial.signals[at] for at in trial.profile.routes[0][:-1]]
+        for before, signal in itertools.pairwise(hidden):
+            rise = before.log_gradient - signal.log_gradient
+            if signal.kind == "map" and not signal.feeds_norm and _STEEP < rise < math.inf:
+                reason = "the gradient grew through the layers"
+                for path in trial.scalers(signal)[:1]:
+                    yield Remedy(path, "scale", math.exp(-rise / 2), reason, group=reason)
+
+    return trial.repeating(step, 4)
 
 
 def _all_rescaled(trial: Trial) -> Iterator[Trial]:

@@ -7,22 +7,26 @@ one of the sums below with its limit.
 |---|---|
 | the first | be off scale. That is `input_scale`, and the depth is judged from the second |
 | pooling | shrink the signal, distances and gradients: it does so once, at any depth |
+| by weights that start near 0 | do the same, since they grow from the first step on |
 | into a norm | have any scale, since the norm forgets it |
 | a norm | bring the variance to 1, and raise the gradient by more than others may |
+| by trained or frozen weights | do anything, since it is no part of the start |
 | the readout | be as small as it likes; and as large, where the loss judges that |
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from induced import Finding, Profile
+from induced_plugins.rules.shared.grading import grade
 from induced_plugins.rules.shared.wording import at_signal, number
 
 HEALTHY_GAIN = np.log(Profile.HEALTHY_GAIN)
+HOPELESS_GAIN = np.log(1e6)
 FIRST_VARIANCE = (1e-3, 100.0)  # activations bend at a scale of about 1
 # Behind a norm, a large gradient makes the weights grow at the first step, which shrinks it again.
 # Plain networks with batch norm train to about 45 layers, where the growth is 10^7.5 (Yang and
@@ -34,7 +38,7 @@ _COUNTED_BEHIND_NORM = 3 / 7.5
 class Route:
     profile: Profile
     positions: Any  # in profile.signals
-    pools: Any  # whether each step pools, selects or marks positions
+    pools: Any  # whether each step pools, selects or marks positions, or has yet to open
 
     def __getitem__(self, column: str) -> Any:
         return self.profile.columns[column][self.positions]
@@ -71,6 +75,8 @@ class Route:
         reads_x = not self.profile.columns["fed_by"][self._first_layers[0]]
         if not (reads_x and self["is_judged"][0] and self["is_finite"][0]) or self["feeds_norm"][0]:
             return False
+        if self["is_settled"][0]:
+            return False
         if self["is_readout"][0]:  # so only x can be at fault
             return bool(self.profile.advice.standardise) and variance > most
         return not least <= variance <= most
@@ -82,7 +88,9 @@ class Route:
 
     def fading(self) -> Any:
         """By layer, the gain of the variance, with every fall that is allowed taken out."""
-        steps = self._without_allowed_falls(self._variance_steps, self["kind"] == "pool")
+        steps = self._without_allowed_falls(
+            self._variance_steps, (self["kind"] == "pool") | self["opens"]
+        )
         gains = np.cumsum(steps) + np.where(self._is_rescaled, max(self.first_variance, 0), 0)
         return np.where(self["feeds_norm"], 0, gains)
 
@@ -94,25 +102,28 @@ class Route:
 
     def squeeze(self, column: str) -> Any:
         """By layer, the gain of the relative distance between inputs, or of their angle."""
-        gains = np.cumsum(self._without_allowed_falls(_steps(self[column]), self.pools))
+        gains = np.cumsum(self._without_allowed_falls(self._new(_steps(self[column])), self.pools))
         # Batch norm takes away what the inputs have in common, and so parts them again.
         after = np.append(gains[1:], gains[-1:])
         return np.where(self["feeds_norm"], np.maximum(gains, after), gains)
 
     def gradient_gains(self) -> Any:
         """By layer, of the squared gradient on its way back from the last one."""
-        steps = -_steps(self["log_gradient"]) - self._norms_share
+        steps = self._new(-_steps(self["log_gradient"])) - self._norms_share
         steps = self._without_allowed_rises(self._without_allowed_falls(steps, self.pools))
         gains = np.append(np.cumsum(steps[:0:-1])[::-1], 0)
         # What feeds a norm has a gradient as much larger as it is itself smaller.
         scale = np.nan_to_num(np.where(self["feeds_norm"], self["log_variance"], 0), neginf=0)
         relative = gains + scale - scale[-1]
         least = np.sign(gains) * np.minimum(abs(gains), abs(relative))
-        return np.where(gains * relative > 0, least, 0)
+        return self._new(np.where(gains * relative > 0, least, 0))
 
     def chaos(self) -> Any:
         """By layer, how much more a small change of the input has grown than the signal has."""
         return np.cumsum(np.where(self._is_last_map, 0, self._chaos_steps - self._norms_share))
+
+    def _new(self, values: Any) -> Any:
+        return np.where(self["is_settled"], 0, values)
 
     def _without_allowed_falls(self, steps: Any, pools: Any) -> Any:
         steps = np.where(pools, np.maximum(steps, 0), steps)
@@ -136,11 +147,18 @@ class Route:
 
     @property
     def _variance_steps(self) -> Any:
-        return _steps(np.append(self.first_variance, self["log_variance"]))[1:]
+        steps = _steps(np.append(self.first_variance, self["log_variance"]))[1:]
+        excused = 0.0
+        for i in range(len(self)) if self["is_settled"].any() else ():
+            if self["is_settled"][i]:
+                excused, steps[i] = excused + steps[i], 0
+            elif self["kind"][i] == "norm":  # it undoes those too
+                excused, steps[i] = 0.0, steps[i] + excused
+        return steps
 
     @property
     def _chaos_steps(self) -> Any:
-        return -_steps(self["log_gradient"]) - _steps(self["log_variance"])
+        return self._new(-_steps(self["log_gradient"]) - _steps(self["log_variance"]))
 
     @property
     def _norms_share(self) -> Any:
@@ -157,7 +175,8 @@ class Route:
 
 def routes(profile: Profile) -> Iterator[Route]:
     for positions in map(np.array, filter(None, profile.routes)):
-        yield Route(profile, positions, profile.columns["after_pooling"][positions])
+        may_shrink = profile.columns["after_pooling"] | profile.columns["opens"]
+        yield Route(profile, positions, may_shrink[positions])
 
 
 def gradient_routes(profile: Profile) -> Iterator[Route]:
@@ -172,10 +191,6 @@ def onset(sizes: Any, limit: float) -> int:
     return int(steps.argmax()) if steps.max() > sizes[first] / 2 else first
 
 
-def earliest(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: finding.layer)[:1]
-
-
 def gradients_beyond(profile: Profile, sign: int, code: str, verb: str) -> Iterator[Finding]:
     """For each route on which they grow too much, or with `sign` -1 shrink too much."""
     for route in gradient_routes(profile):
@@ -186,7 +201,10 @@ def gradients_beyond(profile: Profile, sign: int, code: str, verb: str) -> Itera
                 "multiplied by {}."
             )
             fix = profile.advice.rescale(gains[0], len(gains))
-            yield route.finding(beyond[-1], code, message, sign * np.nanmax(sign * gains), fix)
+            size = np.nanmax(sign * gains)
+            yield grade(
+                route.finding(beyond[-1], code, message, sign * size, fix), size > HOPELESS_GAIN
+            )
 
 
 def _steps(values: Any) -> Any:

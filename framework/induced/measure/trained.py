@@ -15,13 +15,17 @@ from induced.graph.paths import owner, pattern
 
 _CHANCE = 1e-6  # that a fresh matrix passes for trained; a model has up to a thousand
 _BLOCK = 256, 2048  # rows and columns; more would not change the answer
+_GLANCE = (
+    64,
+    256,
+)  # enough to see that some matrix of a model is trained, at a hundredth of the cost
 _EXACT = 1e-4  # of the mean eigenvalue; rounding to bfloat16 leaves 1e-5
 _TELLING = 16  # fewer rows than this may be trained and yet not correlate beyond chance
 
 
-def looks_trained(value: Array) -> bool | None:
+def looks_trained(value: Array, block: tuple[int, int] = _BLOCK) -> bool | None:
     """None where the matrix is too small to show that it is not."""
-    rows = _unit_rows(value)
+    rows = _unit_rows(value, block)
     if len(rows) < 2:
         return False if value.size > 1 and np.ptp(np.nan_to_num(value.real)) == 0 else None
     gram, apart = rows @ rows.T, ~np.eye(len(rows), dtype=bool)
@@ -37,13 +41,13 @@ def looks_trained(value: Array) -> bool | None:
     return bool(np.linalg.eigvalsh(gram)[(len(rows) - 1) // 2] > _EXACT)
 
 
-def _unit_rows(value: Array) -> Array:
+def _unit_rows(value: Array, largest: tuple[int, int]) -> Array:
     """A wide block, whose rows have mean 0 and length 1. Constant rows are left out."""
     shape = [size for size in value.shape if size > 1] or [1]
     # Libraries put the axis over the neurons first or last.
     matrix = value.reshape(shape[0], -1) if shape[0] >= shape[-1] else value.reshape(-1, shape[-1])
     matrix = matrix.T if len(matrix) > matrix.shape[1] else matrix
-    steps = (-(-size // most) or 1 for size, most in zip(matrix.shape, _BLOCK))
+    steps = (-(-size // most) or 1 for size, most in zip(matrix.shape, largest))
     block = matrix[tuple(slice(None, None, step) for step in steps)].real.astype(float)
     block = np.nan_to_num(block, posinf=0, neginf=0)
     block = block[np.ptp(block, axis=1) > 0] if block.size else block[:0]
@@ -58,7 +62,10 @@ def trained_among(paths: Sequence[str], value: Callable[[str], Array]) -> frozen
     after it, a new stem has none beside it, and an adapter looks fresh in every block.
     """
     shapes = {path: value(path).shape for path in paths}
-    looks = {path: looks_trained(value(path)) for path in paths if len(shapes[path]) > 1}
+    matrices = {path for path in paths if len(shapes[path]) > 1 and 0 not in shapes[path]}
+    if not any(looks_trained(value(path), _GLANCE) for path in matrices):
+        return frozenset()
+    looks = {path: looks_trained(value(path)) for path in matrices}
     places = [i for i, path in enumerate(paths) if looks.get(path)]
     if not places:
         return frozenset()

@@ -1,0 +1,84 @@
+"""Trained and frozen weights get no findings of scale. New ones among them are judged in full."""
+
+import copy
+
+import pytest
+import torch
+from _models import LoRA, he, mlp
+from sklearn.datasets import load_digits
+from torch import nn
+
+import induced
+from helpers import codes
+
+PIXELS, LABELS = (torch.tensor(a[:512]) for a in load_digits(return_X_y=True))
+X, Y = (PIXELS / 16).float(), LABELS
+
+
+@pytest.fixture(scope="module")
+def trained():
+    """Its middle is then scaled up and down again, which changes nothing that it computes."""
+    torch.manual_seed(0)
+    stem = nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU())
+    model = nn.Sequential()
+    model.stem, model.body, model.head = stem, he(mlp(4, inputs=64, outputs=64)), nn.Linear(64, 10)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-2, weight_decay=1)
+    for rows in torch.randint(len(X), (300, 32)):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(X[rows]), Y[rows]).backward()
+        optimizer.step()
+    with torch.no_grad():
+        for parameter in (model.body[2].weight, model.body[2].bias, model.body[4].bias):
+            parameter *= 1e4
+        model.body[6].weight /= 1e4
+    return model
+
+
+@pytest.fixture
+def model(trained):
+    torch.manual_seed(0)
+    model = copy.deepcopy(trained)
+    model.head = nn.Linear(64, 10)
+    return model
+
+
+def test_a_trained_body_is_left_in_peace_and_named(model):
+    found = induced.diagnose(model, X, Y)
+    assert not found.findings
+    assert "Taken as trained, and not judged for scale: all but head." in found.notes
+    assert "exploding" in codes(induced.diagnose(model, X, Y, only=["body"]))
+
+
+def test_new_weights_are_judged_in_full(model):
+    model.head = mlp(14, inputs=64)
+    found = induced.diagnose(model, X, Y)
+    assert not found.ok and all(f.where.startswith("head") for f in found.findings)
+    model.head = nn.Linear(64, 10)
+    nn.init.normal_(model.head.weight, std=30)
+    assert codes(induced.diagnose(model, X, Y)) == {"overconfident"}
+
+
+@pytest.mark.parametrize(
+    ("down", "up", "expected"), [(0.1, 0, set()), (0, 0, {"no_gradient"}), (1, 1e9, {"exploding"})]
+)
+def test_adapters_beside_frozen_layers(model, down, up, expected):
+    model.body.requires_grad_(False)
+    for at in (2, 4):
+        model.body[at] = LoRA(model.body[at], down)
+    nn.init.normal_(model.body[2].up, std=up)
+    assert codes(induced.diagnose(model, X, Y)) - {"exploding_gradients"} == expected
+
+
+def test_frozen_weights_need_not_look_trained():
+    torch.manual_seed(0)
+    model = mlp(12, inputs=64)
+    assert not induced.diagnose(model, X, Y).ok
+    model[:-1].requires_grad_(False)
+    assert not induced.diagnose(model, X, Y).findings
+
+
+def test_trained_weights_must_still_be_finite_and_get_gradients(model):
+    model.stem.register_forward_hook(lambda module, inputs, output: output.detach())
+    assert codes(induced.diagnose(model, X, Y)) == {"no_gradient"}
+    model.body[0].weight.data[0, 0] = torch.nan
+    assert "not_finite" in codes(induced.diagnose(model, X, Y))
