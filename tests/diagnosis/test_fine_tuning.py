@@ -2,9 +2,12 @@
 
 import copy
 
+import jax
+import keras
 import pytest
 import torch
 from _models import LoRA, he, mlp
+from flax import linen, nnx
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -82,3 +85,46 @@ def test_trained_weights_must_still_be_finite_and_get_gradients(model):
     assert codes(induced.diagnose(model, X, Y)) == {"no_gradient"}
     model.body[0].weight.data[0, 0] = torch.nan
     assert "not_finite" in codes(induced.diagnose(model, X, Y))
+
+
+def test_inputs_are_held_against_what_batch_norm_has_stored(model):
+    (finding,) = induced.diagnose(model, 255 * X, Y).findings
+    assert (finding.code, finding.severity, finding.where) == ("input_scale", "fault", "stem.0")
+    assert finding.value == pytest.approx(255**2, rel=0.5)
+    assert not induced.diagnose(model, 2 * X, Y).findings
+
+
+def in_nnx(first, norm):
+    rngs = nnx.Rngs(0)
+    model = nnx.Sequential(nnx.Linear(64, 64, rngs=rngs), nnx.BatchNorm(64, rngs=rngs))
+    own = model.layers[0].kernel, model.layers[0].bias, model.layers[1].mean, model.layers[1].var
+    for variable, value in zip(own, (*first, *norm)):
+        variable[...] = value
+    return nnx.Sequential(model, nnx.relu, nnx.Linear(64, 10, rngs=rngs))
+
+
+def in_linen(first, norm):
+    module = linen.Sequential([linen.Dense(64), linen.BatchNorm(True), linen.relu, linen.Dense(10)])
+    variables = module.init(jax.random.key(0), X[:1].numpy())
+    variables["params"]["layers_0"] = dict(zip(("kernel", "bias"), first))
+    variables["batch_stats"]["layers_1"] = dict(zip(("mean", "var"), norm))
+    return module, variables
+
+
+def in_keras(first, norm):
+    layers = keras.layers
+    parts = layers.Dense(64), layers.BatchNormalization(), layers.ReLU(), layers.Dense(10)
+    model = keras.Sequential([keras.Input((64,)), *parts])
+    parts[0].set_weights(first)
+    parts[1].set_weights([*parts[1].get_weights()[:2], *norm])
+    return model
+
+
+@pytest.mark.parametrize("ported", [in_nnx, in_linen, in_keras])
+def test_so_they_are_in_other_libraries(trained, ported):
+    own = {name: value.numpy() for name, value in trained.stem.state_dict().items()}
+    model = ported(
+        (own["0.weight"].T, own["0.bias"]), (own["1.running_mean"], own["1.running_var"])
+    )
+    (finding,) = induced.diagnose(model, 255 * X.numpy()).findings
+    assert finding.code == "input_scale" and finding.value == pytest.approx(255**2, rel=0.5)

@@ -8,6 +8,7 @@ import weakref
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import keras
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -18,7 +19,6 @@ from torch import nn
 
 import induced
 from helpers import codes
-from keras_helpers import keras
 from torch_helpers import Custom
 
 RNG = np.random.default_rng(0)

@@ -5,12 +5,12 @@ import random
 import subprocess
 import sys
 
+import keras
 import numpy as np
 import pytest
 
 import induced
 from helpers import ROOT, assert_mean, codes
-from keras_helpers import keras
 
 layers = keras.layers
 RNG = np.random.default_rng(0)
@@ -110,6 +110,11 @@ def test_faults_of_the_loss_and_the_rate():
     found = induced.diagnose(model, X, X[:, :3], steps=12)
     assert "rate_too_high" in codes(found) and found.profile.optimiser.rate == 300
     assert not model.built and not model.optimizer.built
+
+
+def test_scores_where_the_loss_wants_probabilities():
+    model = compiled(keras.Sequential([layers.Dense(1)]), loss="binary_crossentropy")
+    assert "wrong_loss" in codes(induced.diagnose(model, X, Y % 2, steps=0))
 
 
 def test_tune_and_its_code_mend_a_subclass_that_is_not_built():

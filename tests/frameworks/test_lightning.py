@@ -129,6 +129,12 @@ def test_its_optimiser_is_judged_unless_another_is_given():
     assert zero.profile.loss.first == 7
 
 
+def test_all_of_the_module_must_serve_its_only_step():
+    module = Classifier()
+    module.net[1].register_forward_hook(lambda _, inputs, output: output.detach())
+    assert "no_gradient" in codes(induced.diagnose(module, LOADER, steps=0))
+
+
 class Data(lightning.LightningDataModule):
     def setup(self, stage):
         self.rows = TensorDataset(X, Y)

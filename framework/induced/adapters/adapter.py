@@ -92,6 +92,10 @@ class Adapter:
         """As real or complex floats of at least 32 bits. It may share the model's memory."""
         raise NotImplementedError
 
+    def statistics(self) -> dict[str, tuple[Any, Any]]:
+        """The mean and the variance that each batch norm has stored, by the path of its module."""
+        return {}
+
     def with_values(self, values: Mapping[str, Array]) -> Any:
         """A copy of the model, of the kind that the user gave."""
         raise NotImplementedError

@@ -87,6 +87,11 @@ class Examination:
         return any(given is not None for given in (self.loss, self.step, self.optimizer))
 
     @property
+    def is_only_step(self) -> bool:
+        """A step that the model brings trains all of it, unless a note says what was left out."""
+        return "step" in self.brought and not self.notes
+
+    @property
     def arguments(self) -> str:
         """What to pass after the model, to have it judged in the same way."""
         named = (name for name in ("loss", "step", "optimizer") if getattr(self, name) is not None)

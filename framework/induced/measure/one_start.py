@@ -84,7 +84,8 @@ def measure_start(
     learning = find_learning(run, wanted, zeros, small, _takes_more(adapter.signature(), batch))
     first, differ = learning.recordings[0], inputs_differ(batch)
     in_order = [path for path in {**first.graph.used, **rows} if path in rows]
-    for path in trained_among(in_order, start.value) if scope.tells_trained else ():
+    trained = trained_among(in_order, start.value) if scope.tells_trained else frozenset()
+    for path in trained:
         rows[path]["trained"] = True
     settled = {p for p, row in rows.items() if row.get("trained") or not row["trainable"]}
     table, *later = (
@@ -100,6 +101,8 @@ def measure_start(
             row["copies"] = min(
                 row["copies"], reductions.repeated_share(as_real(start.value(row["weights"][0])))
             )
+    if trained:
+        _note_stored(table.rows, adapter.statistics(), trained, batch)
     _note_learning(rows, learning, adapter, table.rows)
     if any(differ) and _is_constant_for_good(first.f, rows.values()):
         table.note_constant_output()
@@ -131,6 +134,22 @@ def _note_first_steps(table: SignalTable, later: SignalTable) -> None:
             for name in ("log_gradient", *("log_variance", "log_distance") * (at in on_routes)):
                 if not row[name] > -math.inf or after[key][name] > row[name] + _RAISED:
                     row[name] = after[key][name]
+
+
+def _note_stored(
+    signals: list[Row], statistics: Mapping[str, Any], trained: Collection[str], batch: Batch
+) -> None:
+    """Only the first batch norm can tell, since it takes x's scale away for the others."""
+    for norm in [row for row in signals if row["path"] in statistics][:1]:
+        mean, variance = (to_numpy(each).astype(float) for each in statistics[norm["path"]])
+        stored = np.log(np.mean(mean**2 + variance))
+        before = [signals[at] for at in norm["fed_by"] if signals[at]["kind"] != "pool"]
+        if not (mean.any() and np.isfinite(stored)):  # it has seen no data
+            return
+        if not before:
+            norm["log_unlike"] = reductions.log_mean_square(1.0 * to_numpy(batch.first)) - stored
+        elif set(before[0]["weights"][:1]) <= set(trained):
+            before[0]["log_unlike"] = before[0]["log_first_variance"] - stored
 
 
 def of_parameters_alone(start: Start, only: tuple[str, ...] | None, real: FirstPass) -> Measured:

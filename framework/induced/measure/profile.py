@@ -54,7 +54,7 @@ SIGNAL_COLUMNS: dict[str, Any] = {
     "one_hot": math.nan,  # of the attention whose scores it feeds: 0 if even, 1 if one-hot
     "attention": "",  # the path of that attention
     "attends_to_nothing": False,  # some row of that attention's softmax is NaN
-    "log_stored": math.nan,  # of the mean square that the norm after it met in training
+    "log_unlike": math.nan,  # of its mean square over what a trained batch norm has stored of it
     "copies": 0.0,  # the share of its neurons that repeat another and will go on doing so
     "dead": 0.0,  # the share of draws in which the signal is lost here or before
     "fluctuation": math.nan,  # the standard deviation of log variance over draws

@@ -86,6 +86,7 @@ class Step:
 
     def _note_real_gradients(self, real: FirstPass) -> None:
         logs = real.log_gradients or {}
+        is_one_of_several = self.task.step and not self.asked.is_only_step
         has_any = any(log > -math.inf for log in logs.values())
         for path, row in self.measured.parameters.items():
             if row["learning"] in ("frozen", "unregistered"):
@@ -94,7 +95,7 @@ class Step:
             if row["gradient"] != 0:
                 row["is_seen"] = True
                 row["learning"] = "zero factors" if row["learning"] == "zero factors" else "now"
-            elif self.task.step and row["learning"] not in ("after a step", "zero factors"):
+            elif is_one_of_several and row["learning"] not in ("after a step", "zero factors"):
                 row["judged"], row["learning"] = False, "not reached"  # another step may train it
             elif has_any and row["learning"] == "now" and path in self.measured.head_parameters:
                 row["learning"] = "not in the loss"

@@ -2,14 +2,19 @@
 
 from typing import Any
 
+from induced.core.checks import one_of
 from induced.verdict.diagnose import diagnose
 from induced.verdict.diagnosis import Diagnosis
 
 
-def assert_healthy(model: Any, x: Any = None, y: Any = None, **options: Any) -> Diagnosis:
-    """Raise an AssertionError with the verdict, unless it is ok. `options` go to `diagnose`."""
+def assert_healthy(
+    model: Any, x: Any = None, y: Any = None, *, fail_on: str = "fault", **options: Any
+) -> Diagnosis:
+    """Raise an AssertionError with the verdict, unless it is ok. With `fail_on="risk"`, a risk
+    raises too. `options` go to `diagnose`."""
     __tracebackhide__ = True  # pytest then points at the caller
+    one_of("fail_on", fail_on, ("fault", "risk"))
     diagnosis = diagnose(model, x, y=y, **options)
-    if not diagnosis.ok:
+    if diagnosis.has(fail_on):
         raise AssertionError(repr(diagnosis))
     return diagnosis

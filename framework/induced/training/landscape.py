@@ -33,6 +33,7 @@ class Landscape(NamedTuple):
     wants_beyond: bool = False  # it would have a good part of those go past the bound
     is_linear: bool = False  # in bounded outputs, so that only their bounds give it a floor
     ignores_rows: bool = False  # the loss does not pair each row with its own target
+    clipped: float = 0.0  # the share of the loss in rows that get no gradient
     is_all: bool = True  # f is all that the loss depends on
 
     @property
@@ -55,6 +56,10 @@ def landscape_of(
         steps = max(size, 1) * _LINE
         losses = _along_a_line(at, reach, f, gradient, loss, steps)
         found = Landscape(is_guess, float(np.fmax(loss, swapped)), size=size, is_all=is_all)
+        is_still = ~gradient.reshape(len(f), -1).any(axis=1)
+        if is_still.any() and loss > 0 and not reach.in_words:
+            even = np.where(is_still.reshape(-1, *[1] * (f.ndim - 1)), f.dtype.type(0.5), f)
+            found = found._replace(clipped=1 - at(even)[0] / loss)
         falls = loss - losses
         if _has_no_end(falls, losses[-1]):
             return found._replace(endless=losses[-1]) if reach.is_known else found

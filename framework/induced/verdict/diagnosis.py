@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from induced.findings.finding import Finding
+from induced.findings.finding import SEVERITIES, Finding
 from induced.measure.profile import Profile
 from induced.networks.network import Network
 from induced.report.words import method_in_words, rehearsal_in_words
@@ -36,7 +36,11 @@ class Diagnosis:
     @property
     def ok(self) -> bool:
         """No finding is a fault."""
-        return not self._codes("fault")
+        return not self.has("fault")
+
+    def has(self, severity: str) -> bool:
+        """Whether a finding has this severity, or a worse one."""
+        return any(map(self._codes, SEVERITIES[: SEVERITIES.index(severity) + 1]))
 
     @property
     def verdict(self) -> str:
@@ -117,7 +121,8 @@ class Diagnosis:
     def __repr__(self) -> str:
         lines = [f"Verdict: {self.verdict}"]
         for finding in self.findings:
-            aside = " (a note)" * (finding.severity == "note")
+            is_plain = finding.severity == ("risk" if self.ok else "fault")  # as the verdict says
+            aside = f" (a {finding.severity})" * (not is_plain)
             lines += [f"  {finding.code}{finding.place}{aside}: {finding.message}"]
             lines += [f"    fix: {finding.fix}"]
         if (loss := self.profile.loss) and not any(f.value == loss.first for f in self.findings):

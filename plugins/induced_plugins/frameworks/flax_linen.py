@@ -93,6 +93,12 @@ class Linen(JaxAdapter):
         is_bound = type(self.model) is not tuple and self.model.scope is not None
         return self.module.bind(variables) if is_bound else (self.module, variables)
 
+    def statistics(self) -> dict[str, tuple[Any, Any]]:
+        stored = unfreeze(linen.unbox(self.variables.get("batch_stats", {})))
+        own = traverse_util.flatten_dict(stored, sep=".")
+        paths = (path.removesuffix(".var") for path in own if path.endswith(".var"))
+        return {p: (own[f"{p}.mean"], own[f"{p}.var"]) for p in paths if f"{p}.mean" in own}
+
     def in_training(self) -> "Linen":
         twin = copy.copy(self)
         twin.is_training = True

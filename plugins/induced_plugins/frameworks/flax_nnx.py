@@ -77,6 +77,10 @@ class NNX(JaxAdapter):
             if dotted(path) in values:
                 variable.set_value(new[dotted(path)])
 
+    def statistics(self) -> dict[str, tuple[Any, Any]]:
+        norms = {path: m for path, m in self._owners.items() if isinstance(m, nnx.BatchNorm)}
+        return {path: (m.mean.get_value(), m.var.get_value()) for path, m in norms.items()}
+
     def in_training(self) -> "NNX":
         module = nnx.clone(self.model)
         module.set_attributes(use_running_average=False, raise_if_not_found=False)

@@ -42,8 +42,8 @@ def find(profile: Profile) -> list[Finding]:
 
 def _unlike_training(profile: Profile) -> Iterator[Finding]:
     columns = profile.columns
-    for at in np.flatnonzero(np.isfinite(columns["log_stored"]))[:1]:
-        ratio = columns["log_first_variance"][at] - columns["log_stored"][at]
+    for at in np.flatnonzero(np.isfinite(columns["log_unlike"])):
+        ratio = columns["log_unlike"][at]
         if abs(ratio) > math.log(_UNLIKE):
             message = (
                 f"x is not like the data that this model was trained on: at {name_of(profile, at)} "

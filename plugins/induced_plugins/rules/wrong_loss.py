@@ -22,6 +22,8 @@ Ignore a loss that falls without end if that is meant, as in a Wasserstein criti
 gradient.
 """
 
+_CLIPPED = 0.3  # a loss that clips on purpose, as PPO's does, clips no row at the start
+
 
 def find(profile: Profile) -> Iterator[Finding]:
     for message, value, fix in _faults(profile):
@@ -60,6 +62,12 @@ def _faults(profile: Profile) -> Iterator[tuple[str, float, str]]:
         if profile.sample and (y := profile.sample.targets) is not None:
             message += f" The targets run from {y.min():g} to {y.max():g}."
         yield message, found.endless, fix
+    elif found.clipped > _CLIPPED:
+        message = (
+            f"{found.clipped:.0%} of the loss lies in rows that get no gradient, as when raw "
+            "scores are clipped by a loss that wants probabilities."
+        )
+        yield message, found.clipped, "# pass from_logits=True, or end in a softmax or a sigmoid"
     elif found.ignores_rows:
         message = (
             "The loss compares every output with every target, so the best that the model can do "

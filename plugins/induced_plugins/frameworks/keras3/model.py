@@ -83,6 +83,13 @@ class KerasAdapter(Adapter):
         learning = set(map(id, self._own.trainable_weights))
         return {p: Parameter(tuple(w.shape), id(w) in learning) for p, w in self._weights.items()}
 
+    def statistics(self) -> dict[str, tuple[Any, Any]]:
+        return {
+            path: (layer.moving_mean.value, layer.moving_variance.value)
+            for path, layer in layers_of(self._own).items()
+            if isinstance(layer, keras.layers.BatchNormalization)
+        }
+
     def signature(self) -> inspect.Signature:
         return inspect.signature(lambda inputs: None)
 

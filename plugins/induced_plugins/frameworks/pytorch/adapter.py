@@ -109,6 +109,15 @@ class Torch(Adapter):
         own = self._named[path]
         return (own if own.is_complex() else readable(own)).numpy(force=True)
 
+    def statistics(self) -> dict[str, tuple[Any, Any]]:
+        with EXCLUSIVE:
+            own = {path: m._buffers for path, m in self.model.named_modules()}
+            return {
+                path: (held["running_mean"], held["running_var"])
+                for path, held in own.items()
+                if held.get("running_mean") is not None and held.get("running_var") is not None
+            }
+
     def with_values(self, values: Mapping[str, Any]) -> nn.Module:
         with EXCLUSIVE:
             model = _written(copy_of(self.model), values)
