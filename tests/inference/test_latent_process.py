@@ -6,7 +6,9 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from scipy import linalg, special, stats
-from sklearn.datasets import make_friedman1
+from sklearn.datasets import load_wine, make_friedman1
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 import induced
 from induced import InducedError
@@ -203,3 +205,13 @@ def test_bad_input():
     ]:
         with pytest.raises(InducedError, match=message):
             call()
+
+
+def test_wine_gets_probabilities_as_good_as_logistic_regressions():
+    x, y = load_wine(return_X_y=True)
+    x, net = stats.zscore(x), induced.network("mlp", depth=3, activation="relu")
+    gp = induced.gaussian_process(net, x[::2], y[::2], learn=["cw", "cb"], likelihood="categorical")
+    peer = LogisticRegression().fit(x[::2], y[::2]).predict_proba(x[1::2])
+    loss = log_loss(y[1::2], gp.predict(x[1::2])["probability"])
+    assert loss < 1.2 * log_loss(y[1::2], peer)
+    assert -gp.log_density(x[1::2], y[1::2]).mean() == pytest.approx(loss)

@@ -1,6 +1,9 @@
 import json
+from dataclasses import replace
 
 import arviz as az
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import matplotlib
 import numpy as np
@@ -13,6 +16,7 @@ import induced
 from helpers import assert_mean
 from induced import InducedError
 from induced.networks.likelihood import log_density
+from induced_plugins.rules import implausible
 
 matplotlib.use("agg")
 RNG = np.random.default_rng(0)
@@ -141,3 +145,29 @@ def test_calibration_for_counts_finds_the_spread_of_the_log_rate():
     assert 0.4 / 1.5 < f.std("input").median() < 0.4 * 1.5
     assert net.options["cb"][0] ** 0.5 == pytest.approx(np.log(y.sum() / EXPOSURE.sum()), abs=1e-3)
     assert not findings(net, y, POISSON)
+
+
+@pytest.mark.parametrize("likelihood", [POISSON, "gaussian"], ids=str)
+def test_data_from_the_prior_itself_seldom_raise_the_alarm(likelihood):
+    profile = induced.diagnose(NET, X, COUNTS, likelihood=likelihood, draws=16).profile
+    check = profile.predictive
+    alarms = [
+        any(
+            implausible.find(
+                replace(profile, predictive=replace(check, y=y, drawn=check.drawn[300:]))
+            )
+        )
+        for y in check.drawn[:300]
+    ]
+    assert np.mean(alarms) < 0.02
+
+
+def test_a_module_is_scored_by_any_likelihood():
+    module = eqx.nn.Linear(2, 1, key=jax.random.key(0))
+    loss = induced.diagnose(module, X.astype("f"), COUNTS, likelihood=POISSON).profile.loss
+    rates = (
+        np.exp(X @ np.asarray(module.weight)[0] + float(module.bias[0])),
+        COUNTS.sum() / EXPOSURE.sum(),
+    )
+    expected = [-stats.poisson.logpmf(COUNTS, EXPOSURE * rate).mean() for rate in rates]
+    np.testing.assert_allclose([loss.first, loss.constant], expected, rtol=1e-5)

@@ -115,11 +115,19 @@ def test_counts_get_intervals_of_counts(predict):
     assert "outside the support" in predict("--target", "price", "--likelihood", "poisson")[2]
 
 
+def test_whole_numbers_that_are_no_counts_stay_above_0(predict):
+    sales = 20 + np.arange(40) % 5 * 40  # which the features do not predict
+    TABLE.assign(sales=sales).to_csv("train.csv", index=False)
+    assert "cut off at 0" in predict("--target", "sales", "--out", "out.csv")[1]
+    assert pd.read_csv("out.csv")["lower"].min() == 0
+
+
 def test_whole_numbers_get_a_likelihood_and_a_reason():
     for y, name in [
         ([0, 1, 1], "bernoulli"),
         ([0, 3, 1], "negative_binomial"),
         ([-1, 3, 1], "gaussian"),
+        ([3, 4, 5], "gaussian"),
         ([170, 182, 165], "gaussian"),
     ]:
         chosen, why = default_likelihood(np.array(y, float), False)

@@ -1,4 +1,6 @@
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from scipy import stats
 from sklearn.datasets import load_breast_cancer
@@ -88,3 +90,16 @@ def test_a_poor_match_is_refused_even_under_a_large_constant():
     ]:
         with pytest.raises(InducedError, match=message):
             induced.calibrate(net, ROWS, kernel=kernel)
+
+
+def test_the_last_layer_of_a_users_model_is_scaled_to_y():
+    hidden = induced.network("mlp", depth=2, width=16, cb=1.0)
+
+    def model(x, y=None):
+        numpyro.sample("y", dist.Normal(hidden.model(x)[:, 0], 1.0), obs=y)
+
+    y = 500 + 100 * ROWS[:, 0]
+    f = induced.sample(induced.calibrate(induced.from_model(model), ROWS, y), ROWS, 400, seed=1)
+    y_drawn = f["prior_predictive"]["y"][0].to_numpy()
+    assert 1 / 1.5 < np.median(y_drawn.var(axis=1)) / y.var() < 1.5
+    assert y_drawn.mean(axis=1).std() == pytest.approx(500, rel=0.3)

@@ -20,9 +20,9 @@ from induced.registry.loading import catalogue
 from induced.sampling.tree import describe
 
 _FORMULA = re.compile(r"\s*(?![-+]\d*\Z)[-+=@]")  # a lone sign, or -1, is none
-# In standard deviations. A Gaussian's 95% intervals then stay above 0, and it can follow a noise
-# that is smaller than that of counts.
-_FAR_FROM_ZERO = 4
+# Counts come this near to 0, or within this share of their standard deviation. Further off, a
+# logarithmic link only makes extrapolation worse.
+_FEW, _NEAR = 10, 0.25
 _FEATURES_SHOWN = 8
 
 
@@ -54,6 +54,8 @@ def run(arguments: Namespace) -> Outcome:
         f = gp.predict(new.x, **({} if new.exposure is None else {"exposure": new.exposure}))
     table = _classes(f) if likelihood.has_classes else _intervals(f)
     why = None if arguments.likelihood else why
+    if why and likelihood.is_gaussian and data.y.min() >= 0:
+        table = table.clip(lower=0)
     learnt = _learnt(gp)
     lines = [*([f"{arguments.target} {why}"] if why else []), _in_words(likelihood.name, learnt)]
     document = learnt | {
@@ -90,11 +92,11 @@ def default_likelihood(y: Any, has_exposure: bool) -> tuple[str, str | None]:
         return "bernoulli", "holds only 0 and 1, so the likelihood is bernoulli."
     if y.min() < 0:
         return "gaussian", f"holds whole numbers below 0, so the likelihood is gaussian. {other}"
-    if y.mean() > _FAR_FROM_ZERO * y.std():
-        return (
-            "gaussian",
-            f"holds whole numbers that stay far from 0, so the likelihood is gaussian. {other}",
-        )
+    gaussian = f"so the likelihood is gaussian, with predictions cut off at 0. {other}"
+    if y.min() > max(_FEW, _NEAR * y.std()):
+        return "gaussian", f"holds whole numbers that stay far from 0, {gaussian}"
+    if y.var() < y.mean() / 2:  # a Poisson's variance is its mean
+        return "gaussian", f"holds whole numbers that vary less than counts do, {gaussian}"
     return counts, (
         f"holds whole numbers that come near 0 and never go below, so they are taken for counts, "
         f"with a {counts} likelihood. {other}"

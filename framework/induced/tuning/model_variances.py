@@ -19,6 +19,7 @@ from induced.networks.network import Network
 from induced.networks.passes import TRACING, wrappers_of
 
 _LINEAR = 1e-3  # of a change in f: what float32 may add to it
+_SHRUNK = 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5
 # A model's own law, as the likelihood whose aim suits it, and the f that this reads.
 _LINKS: list[tuple[Any, str, Callable[[Any], Any]]] = [
     (dist.Normal | dist.StudentT | dist.Laplace | dist.Cauchy, "gaussian", centre),
@@ -38,7 +39,7 @@ class ModelScales:
         if sites := own_likelihood(net, x):
             law = net.root.trace(x)[0].get(sites[-1], {}).get("fn")
             self.likelihood, self.predictor = self._up_to(sites[-1], law)
-        self._weight, self._bias = _last_layer(self.predictor, x)
+        self._weight, self._bias, self._gain = _last_layer(self.predictor, x)
         has_bias = np.array([False, self._bias is not None])
         self.scales = Scales(np.ones(2), np.zeros(2), has_bias, self._rebuilt, lambda _: 1.0)
 
@@ -63,7 +64,7 @@ class ModelScales:
         )
 
     def _rebuilt(self, cw: list[float], cb: list[float]) -> Network:
-        return self._with(self.predictor.options["model"], cw[-1], cb[-1])
+        return self._with(self.predictor.options["model"], self._gain * cw[-1], cb[-1])
 
     def _with(self, model: Any, gain: float, offset: float) -> Network:
         model = from_model(model).root.model  # type: ignore[attr-defined]  # which passes y by name
@@ -104,28 +105,35 @@ class _Scaling(Messenger):  # type: ignore[misc]
             msg["fn"] = dist.Normal(0.0, scale).expand(law.shape()).to_event(law.event_dim)
 
 
-def _last_layer(net: Network, x: Array) -> tuple[str, str | None]:
+def _last_layer(net: Network, x: Array) -> tuple[str, str | None, float]:
     """The last centred Gaussian sites in which f is linear: one that tells rows apart, and one
-    that does not."""
-    with TRACING, handlers.block():
+    that does not. Also the factor on the first one's variance at which f varies by about 1."""
+    found: dict[bool, tuple[str, float]] = {}
+    with TRACING, handlers.block(), np.errstate(all="ignore"):
         sites = handlers.trace(handlers.seed(net.model, 0)).get_trace(x)
         values = {name: site["value"] for name, site in sites.items() if site["type"] == "sample"}
-        found: dict[bool, str] = {}
-        for name in values:
-            law = wrappers_of(sites[name]["fn"])[-1]
-            if type(law) is not dist.Normal or np.any(law.loc) or sites[name]["is_observed"]:
-                continue
+        laws = {n: wrappers_of(sites[n]["fn"])[-1] for n in values if not sites[n]["is_observed"]}
+        centred = [n for n, law in laws.items() if type(law) is dist.Normal and not np.any(law.loc)]
+
+        def f(factors: dict[str, float]) -> Array:
+            changed = {name: factor * values[name] for name, factor in factors.items()}
+            return np.asarray(handlers.substitute(net.model, values | changed)(x))
+
+        # Under a wide prior a rate overflows, and its logarithm is lost.
+        fits = (k for k in _SHRUNK if np.isfinite(f(dict.fromkeys(centred, 4 * k))).all())
+        size = next(fits, 1.0)
+        for name in centred:
             without, once, twice = (
-                np.asarray(handlers.substitute(net.model, values | {name: k * values[name]})(x))
-                for k in range(3)
+                f(dict.fromkeys(centred, size) | {name: k * size}) for k in range(3)
             )
             change = once - without
             slack = _LINEAR * np.abs(change).max()
             if slack and np.abs(twice - once - change).max() < slack:
-                found[bool(np.ptp(change, axis=0).max() > slack)] = name
+                gain = float(size**2 / np.mean(change**2))
+                found[bool(np.ptp(change, axis=0).max() > slack)] = name, gain
     if True not in found:
         raise InducedError(
             "calibrate scales a model's last layer, and found none: a site with a Normal(0, ...) "
             "prior in which f is linear. induced.diagnose(net, x, y) says whether y is plausible."
         )
-    return found[True], found.get(False)
+    return found[True][0], found[False][0] if False in found else None, found[True][1]
