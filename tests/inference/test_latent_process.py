@@ -215,3 +215,8 @@ def test_wine_gets_probabilities_as_good_as_logistic_regressions():
     loss = log_loss(y[1::2], gp.predict(x[1::2])["probability"])
     assert loss < 1.2 * log_loss(y[1::2], peer)
     assert -gp.log_density(x[1::2], y[1::2]).mean() == pytest.approx(loss)
+
+
+def test_counts_that_are_all_0_do_not_prove_a_rate_of_0():
+    gp = induced.gaussian_process(NET, X, 0 * COUNTS, likelihood=POISSON)
+    assert not gp.rescaled and (gp.predict(NEW, exposure=1.0)["y_mean"] > 1e-3).all()

@@ -154,7 +154,7 @@ class LatentProcess(Predictor):
 def latent_process(net: Network, data: Data, names: list[str]) -> LatentProcess:
     density = Density(data)
     constant, own = np.zeros(data.outputs), np.zeros(density.size)
-    if data.classes is None or density.size:
+    if data.y.any() and (data.classes is None or density.size):
         constant, own = density.best_constant()
     is_relative = data.classes is not None and data.outputs > 1 and density.is_relative(own)
     rescaling = latent_rescaling(checked_kernel(net, data), data, constant)

@@ -117,7 +117,9 @@ def latent_rescaling(covariance: Array, data: Data, constant: Array) -> Rescalin
         own = rescaling(covariance, data, None)
         others = 0, data.outputs - len(own.shift)
         return Rescaling(np.pad(own.shift, others), np.pad(own.scale, others, "edge"))
-    is_far = (constant**2 > _REACH**2 * np.diag(covariance).mean()) & (data.classes is None)
+    is_far = constant**2 > _REACH**2 * np.diag(covariance).mean()
+    # Counts that are all 0 are best suited by an f of minus infinity, which they do not prove.
+    is_far &= data.classes is None and data.y.any()
     return Rescaling(np.where(is_far, constant, 0.0), np.ones(data.outputs))
 
 

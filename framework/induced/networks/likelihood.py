@@ -128,7 +128,7 @@ class Likelihood(Node):
         """With what was given by row checked against these, and in their order."""
         by_row = {}
         for key, given in vars(self.by_row).items():
-            by_row[key] = values = as_numbers(paired(rows, given, key), key).astype(float)
+            by_row[key] = values = as_numbers(paired(rows, given, key), key).copy()
             if not (finite := np.isfinite(values).reshape(len(values), -1).all(axis=1)).all():
                 raise InducedError(f"{key} is not finite in row {rows.labels[finite.argmin()]}.")
         return evolve(self, by_row=Keywords(**by_row)).examined()
