@@ -166,6 +166,7 @@ def test_loo_is_that_of_refitting_and_arviz_ranks_it(monkeypatch):
         "robust": induced.gaussian_process(NET, X, OUTLYING, likelihood=CASES["student_t"][0]),
     }
     assert az.compare({name: each.loo() for name, each in both.items()}).index[0] == "robust"
+    assert "elpd_loo" in str(gp.loo())
     monkeypatch.setattr(importlib.metadata, "version", lambda name: "1.0")
     assert (
         arviz_stats.compare({name: each.loo() for name, each in both.items()}).index[0] == "robust"

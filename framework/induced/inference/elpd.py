@@ -22,13 +22,14 @@ def as_elpd(left_out: Array, fitted: Array, labels: Array) -> Any:
     if importlib.metadata.version("arviz").startswith("0."):
         from arviz import ELPDData
 
-        head = {"elpd_loo": total, "se": error, "p_loo": effective}
+        head: dict[str, Any] = {"elpd_loo": total, "se": error, "p_loo": effective}
         fields = (
             head | shared | {"loo_i": by_row.rename("loo_i"), "scale": "log", "good_k": _GOOD_K}
         )
         return ELPDData(data=list(fields.values()), index=list(fields))
-    from arviz_stats.utils import ELPDData as Elpd
+    from arviz_stats import utils
 
-    return Elpd(
-        "loo", total, error, effective, **shared, scale="log", good_k=_GOOD_K, elpd_i=by_row
-    )
+    fields = shared | {"elpd": total, "se": error, "p": effective, "elpd_i": by_row}
+    if hasattr(utils, "ELPDDataLOO"):  # in later versions, each kind has a class
+        return utils.ELPDDataLOO(**fields, scale="log", good_k=_GOOD_K)
+    return utils.ELPDData(kind="loo", **fields, scale="log", good_k=_GOOD_K)
