@@ -120,6 +120,7 @@ def test_simulation_based_calibration():
     assert stats.kstest(ranks, "uniform").pvalue > 0.01
 
 
+@pytest.mark.quick
 def test_a_gaussian_written_as_any_likelihood_is_exact():
     def own(f):
         return dist.Normal(f[:, 0], 0.5)

@@ -66,6 +66,7 @@ def test_sample_draws_y_for_arviz(tmp_path):
         assert az.plot_ppc_dist(data, group="prior_predictive", num_samples=5).viz.children
 
 
+@pytest.mark.quick
 def test_what_does_not_suit_a_likelihood_is_refused():
     x = pd.DataFrame(X, [f"r{i}" for i in range(40)])
 
