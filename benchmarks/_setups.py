@@ -1,48 +1,53 @@
 """Whole training set-ups: planted faults beside their healthy twins, and lone healthy ones."""
 
 import copy
-import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from pydoc_data.topics import topics
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 import torch
+from _data import (
+    LENGTH,
+    VOCABULARY,
+    Data,
+    diabetes,
+    digits,
+    discs,
+    images,
+    misclassified,
+    perplexity,
+    seeded_generator,
+    standardised,
+    surface,
+    text,
+    unexplained,
+)
 from _models import GPT, mlp
+from _parts import (
+    Apply,
+    Recurrent,
+    Setup,
+    Transformer,
+    classify,
+    contrast,
+    future,
+    language,
+    perceptron,
+    regress,
+    segment,
+    segmenter,
+    token_loss,
+)
 from flax import linen, nnx
-from sklearn.datasets import load_diabetes, load_digits
 from torch import nn
 from torch.nn import functional
 from torch.optim import SGD, Adam, AdamW
 from torch.optim.lr_scheduler import LambdaLR
-from torch.utils.data import DataLoader, TensorDataset
-
-
-@dataclass
-class Setup:
-    model: Any
-    x: Any  # a loader, or a list of batches
-    optimizer: Any
-    # On held-out data, and lower is better. It takes the model; in JAX, a function of a batch.
-    error: Callable
-    loss: Callable | None = None
-    step: Callable | None = None
-    steps: int = 300  # of a whole training
-    scheduler: Any = None
-    # Optimisers that `diagnose` is not given, each with its own step, or None to share the loss.
-    others: list = field(default_factory=list)
-
-    @property
-    def arguments(self):
-        """The keywords for `induced.diagnose`."""
-        names = "model", "x", "loss", "step", "optimizer"
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
+from torch.utils.data import DataLoader
 
 
 class Fault(NamedTuple):
@@ -75,243 +80,6 @@ def fault(*codes, library="PyTorch"):
 
 def healthy(library="PyTorch"):
     return lambda make: HEALTHY.append(Healthy(make.__name__.replace("_", " "), library, make))
-
-
-# Data
-
-
-class Data(NamedTuple):
-    x: torch.Tensor
-    y: torch.Tensor
-    held_x: torch.Tensor
-    held_y: torch.Tensor
-
-    def inputs(self, change):
-        return self._replace(x=change(self.x), held_x=change(self.held_x))
-
-    def targets(self, change):
-        return self._replace(y=change(self.y), held_y=change(self.held_y))
-
-    def loader(self, size=64, shuffle=True):
-        return DataLoader(TensorDataset(self.x, self.y), size, shuffle, drop_last=True)
-
-    def arrays(self, size=64):
-        return [(x.numpy(), y.numpy()) for x, y in self.loader(size)]
-
-
-def _generator():
-    """The data is the same for every seed."""
-    return torch.Generator().manual_seed(0)
-
-
-def _split(x, y):
-    order = torch.randperm(len(x), generator=_generator())
-    held, kept = order[: len(x) // 5], order[len(x) // 5 :]
-    return Data(x[kept], y[kept], x[held], y[held])
-
-
-def _standard(values):
-    values = torch.as_tensor(values, dtype=torch.float32)
-    return (values - values.mean(0)) / values.std(0)
-
-
-@functools.cache
-def digits():
-    """64 pixels from 0 to 1, and ten classes."""
-    x, y = load_digits(return_X_y=True)
-    return _split(torch.tensor(x / 16, dtype=torch.float32), torch.tensor(y))
-
-
-def images():
-    return digits().inputs(lambda x: x.view(-1, 1, 8, 8))
-
-
-@functools.cache
-def diabetes():
-    x, y = load_diabetes(return_X_y=True)
-    return _split(_standard(x), _standard(y)[:, None])
-
-
-@functools.cache
-def surface():
-    """A smooth function of 8 columns, with a little noise: standardised, of shape (N, 1)."""
-    generator = _generator()
-    x = torch.randn(2000, 8, generator=generator)
-    y = x[:, 0] + torch.sin(2 * x[:, 1]) + 0.5 * x[:, 2] * x[:, 3] - x[:, 4].abs()
-    return _split(x, _standard(y + 0.1 * torch.randn(2000, generator=generator))[:, None])
-
-
-@functools.cache
-def discs():
-    """Noisy images of a disc, and masks of 0 and 1. Both have the shape (N, 1, 12, 12)."""
-    generator, grid = _generator(), torch.arange(12.0)
-    across, down, radius = torch.rand(3, 600, 1, 1, 1, generator=generator)
-    distance = torch.hypot(grid - 2 - 8 * across, grid[:, None] - 2 - 8 * down)
-    masks = (distance < 2 + 2 * radius).float()
-    return _split(masks + 0.4 * torch.randn(masks.shape, generator=generator), masks)
-
-
-LETTERS = " abcdefghijklmnopqrstuvwxyz.,"
-VOCABULARY, LENGTH = len(LETTERS), 16
-
-
-@functools.cache
-def text():
-    """Windows of Python's own help, by letter, with the next letters as the targets."""
-    whole = " ".join(topics[name] for name in sorted(topics))[:200_000].lower()
-    words = "".join(c if c in LETTERS else " " for c in whole).split()
-    ids = torch.tensor([LETTERS.index(c) for c in " ".join(words)])
-    windows = ids.unfold(0, LENGTH + 1, LENGTH + 1)[:5000]
-    return _split(windows[:, :-1].contiguous(), windows[:, 1:].contiguous())
-
-
-# Held-out errors
-
-
-def _outputs(model, x):
-    output = model(x if isinstance(model, nn.Module) else x.numpy())
-    if isinstance(output, torch.Tensor):
-        return output.float()
-    return torch.tensor(np.asarray(output, np.float32))
-
-
-def misclassified(data, choose=lambda output: output.argmax(-1)):
-    return lambda model: (choose(_outputs(model, data.held_x)) != data.held_y).float().mean()
-
-
-def unexplained(data, mean=lambda output: output):
-    """The squared error, as a share of the targets' variance."""
-    y = data.held_y.flatten()
-    return lambda model: (
-        (mean(_outputs(model, data.held_x)).flatten() - y).square().mean() / y.var()
-    )
-
-
-def perplexity(model):
-    """Of the letter after each window, which no model can read ahead to."""
-    data = text()
-    return functional.cross_entropy(_outputs(model, data.held_x)[:, -1], data.held_y[:, -1]).exp()
-
-
-def missed_overlap(model):
-    """1 - intersection over union, for one logit or for two."""
-    output, truth = model(discs().held_x), discs().held_y > 0
-    found = output > 0 if output.shape[1] == 1 else output[:, 1:] > output[:, :1]
-    return 1 - (found & truth).sum() / (found | truth).sum()
-
-
-# Models, and the usual ways to train them
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
-def perceptron(*last, inputs=64, outputs=10):
-    return nn.Sequential(*mlp(3, 64, nn.ReLU, inputs, outputs), *last)
-
-
-def segmenter(outputs=1):
-    return nn.Sequential(
-        *(nn.Conv2d(1, 8, 3, padding=1), nn.ReLU()),
-        *(nn.Conv2d(8, 8, 3, padding=1), nn.ReLU()),
-        nn.Conv2d(8, outputs, 1),
-    )
-
-
-class Transformer(nn.Module):
-    def __init__(self, mask, batch_first=True, vocabulary=VOCABULARY, width=32):
-        super().__init__()
-        self.tokens, self.positions = nn.Embedding(vocabulary, width), nn.Embedding(LENGTH, width)
-        self.block = nn.TransformerEncoderLayer(width, 4, 2 * width, 0.0, batch_first=batch_first)
-        self.head = nn.Linear(width, VOCABULARY)
-        self.register_buffer("mask", mask)
-
-    def forward(self, ids):
-        positions = self.positions.weight
-        if not self.block.self_attn.batch_first:
-            positions = positions[:, None]
-        x = self.tokens(ids) + positions
-        # Without gradients PyTorch takes a fused path, which reads a float mask as a boolean one.
-        with torch.enable_grad():
-            x = self.block(x, self.mask)
-        return self.head(x)
-
-
-def future():
-    return torch.ones(LENGTH, LENGTH, dtype=torch.bool).triu(1)
-
-
-class Recurrent(nn.Module):
-    def __init__(self, outputs=VOCABULARY, batch_first=True, bidirectional=False):
-        super().__init__()
-        self.tokens = nn.Embedding(VOCABULARY, 24)
-        self.lstm = nn.LSTM(24, 48, batch_first=batch_first, bidirectional=bidirectional)
-        self.head = nn.Linear(96 if bidirectional else 48, outputs)
-
-    def forward(self, ids):
-        return self.head(self.lstm(self.tokens(ids))[0])
-
-
-def token_loss(output, y):
-    return functional.cross_entropy(output.flatten(0, 1), y.flatten())
-
-
-def classify(model=None, data=None, loss=None, optimizer=None, **more):
-    model, data = model or perceptron(), data or digits()
-    more.setdefault("error", misclassified(data))
-    optimizer = optimizer or Adam(model.parameters(), 3e-3)
-    return Setup(model, data.loader(), optimizer, loss=loss or nn.CrossEntropyLoss(), **more)
-
-
-def regress(model, data):
-    optimizer = Adam(model.parameters(), 3e-3)
-    return Setup(model, data.loader(), optimizer, unexplained(data), nn.MSELoss())
-
-
-def segment(model, data, loss):
-    optimizer = Adam(model.parameters(), 1e-2)
-    return Setup(model, data.loader(16), optimizer, missed_overlap, loss, steps=150)
-
-
-def language(model, data=None):
-    optimizer = AdamW(model.parameters(), 1e-2)
-    return Setup(model, (data or text()).loader(32), optimizer, perplexity, token_loss)
-
-
-class Towers(nn.Module):
-    """Embeds the top and the bottom half of an image, to be matched with each other."""
-
-    def __init__(self):
-        super().__init__()
-        self.top, self.bottom = (mlp(2, 64, nn.ReLU, 32, 32) for _ in range(2))
-
-    def forward(self, x):
-        top, bottom = self.top(x[:, :32]), self.bottom(x[:, 32:])
-        return functional.normalize(top), functional.normalize(bottom)
-
-
-def contrast(scale):
-    def similarities(model, x):
-        top, bottom = model(x)
-        return top @ bottom.T
-
-    def step(model, batch):
-        scores = scale * similarities(model, batch[0])
-        return functional.cross_entropy(scores, torch.arange(len(scores)))
-
-    def error(model):
-        groups = digits().held_x[:352].split(16)
-        found = torch.stack([similarities(model, x).argmax(1) for x in groups])
-        return (found != torch.arange(16)).float().mean()
-
-    model = Towers()
-    return Setup(model, digits().loader(), Adam(model.parameters(), 3e-3), error, step=step)
 
 
 # Faults of the loss
@@ -511,8 +279,8 @@ LOST = "input_scale", "vanishing", "ordered", "stalls"
 @fault(*LOST)
 def raw_years_before_a_layer_norm(faulty):
     def with_years(x):
-        years = torch.randint(1990, 2025, (len(x), 1), generator=_generator()).float()
-        return torch.cat([x, years if faulty else _standard(years)], 1)
+        years = torch.randint(1990, 2025, (len(x), 1), generator=seeded_generator()).float()
+        return torch.cat([x, years if faulty else standardised(years)], 1)
 
     model = nn.Sequential(nn.LayerNorm(65), *perceptron(inputs=65))
     return classify(model, digits().inputs(with_years), optimizer=Adam(model.parameters(), 1e-3))
@@ -776,7 +544,7 @@ def a_contrastive_loss():
 @healthy()
 def a_bidirectional_encoder():
     def hide(ids):
-        hidden = torch.rand(ids.shape, generator=_generator()) < 0.15
+        hidden = torch.rand(ids.shape, generator=seeded_generator()) < 0.15
         return ids.masked_fill(hidden, VOCABULARY), ids.masked_fill(~hidden, -100)
 
     data = Data(*hide(text().x), *hide(text().held_x))

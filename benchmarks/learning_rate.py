@@ -19,8 +19,9 @@ from typing import NamedTuple
 
 import lightning
 import torch
+from _data import LENGTH, VOCABULARY, digits, images, surface, text
 from _models import GPT, Tower, cnn, mlp
-from _setups import LENGTH, VOCABULARY, digits, images, surface, text, token_loss
+from _parts import token_loss
 from lightning.pytorch.tuner import Tuner
 from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss

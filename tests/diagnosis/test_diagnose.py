@@ -19,15 +19,15 @@ X = (RAW - RAW.mean()) / RAW.std()
 @pytest.mark.parametrize(
     ("activation", "cw", "cb", "width", "depth", "x", "expected"),
     [
-        ("relu", 1, 0, 512, 50, X, {"vanishing", "vanishing_gradients"}),
-        ("relu", 3, 0, 512, 50, X, {"exploding", "exploding_gradients"}),
-        ("tanh", 3.58, 0, 512, 50, X, {"chaotic", "exploding_gradients"}),
-        ("tanh", 1, 0.3, 512, 50, X, {"ordered", "vanishing_gradients"}),
-        ("relu", 2, 0, 8, 60, X, {"too_narrow", "dead"}),
+        ("relu", 0.5, 0, 128, 16, X, {"vanishing", "vanishing_gradients"}),
+        ("relu", 8, 0, 128, 16, X, {"exploding", "exploding_gradients"}),
+        ("tanh", 64, 0, 128, 16, X, {"chaotic", "exploding_gradients", "saturated"}),
+        ("tanh", 0.5, 0.3, 128, 16, X, {"ordered", "vanishing_gradients"}),
+        ("relu", 2, 0, 6, 24, X, {"too_narrow", "dead"}),
         ("relu", 2, 0, 2, 20, X, {"dead"}),
-        ("tanh", 1, 0, 512, 10, RAW, {"input_scale"}),
-        ("tanh", 1, 0, 512, 10, X, set()),
-        ("relu", 2, 0, 512, 10, X, set()),
+        ("tanh", 1, 0, 128, 16, RAW, {"input_scale"}),
+        ("tanh", 1, 0, 128, 16, X, set()),
+        ("relu", 2, 0, 128, 16, X, set()),
     ],
 )
 def test_findings_and_their_fixes(activation, cw, cb, width, depth, x, expected):

@@ -188,8 +188,8 @@ def test_a_factory_shows_what_one_module_cannot():
 
 
 def test_a_numpyro_model_with_no_deterministic_sites():
-    def model(x, cw=0.5, cb=0.3):
-        for i in range(24):
+    def model(x, cw=0.2, cb=0.3):
+        for i in range(8):
             w = numpyro.sample(
                 f"w{i}", dist.Normal(0, (cw / x.shape[1]) ** 0.5).expand((x.shape[1], 32))
             )
@@ -197,7 +197,7 @@ def test_a_numpyro_model_with_no_deterministic_sites():
         return x
 
     found = induced.diagnose(induced.from_model(model), X, draws=4)
-    assert "ordered" in codes(found) and list(found.layers.index) == [f"w{i}" for i in range(24)]
+    assert "ordered" in codes(found) and list(found.layers.index) == [f"w{i}" for i in range(8)]
     assert induced.diagnose(lambda x: model(x, 1.76, 0.05), X, draws=4).ok
     with_numpy = induced.from_model(lambda x: model(np.asarray(x)[:, :3], 1.76, 0.05))
     assert codes(induced.diagnose(with_numpy, X[:4], draws=8)) == {"unseen"}

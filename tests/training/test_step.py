@@ -142,7 +142,7 @@ def test_a_rehearsal_overrules_a_guess():
     assert induced.tune(model, BATCHES, loss=ENTROPY, optimizer=quick)[0].weight.equal(
         model[0].weight
     )
-    assert not induced.diagnose(model, BATCHES, loss=ENTROPY, optimizer=slow).ok
+    assert induced.diagnose(model, BATCHES, loss=ENTROPY, optimizer=slow).has("risk")
 
 
 def test_tune_brings_the_outputs_to_the_targets():

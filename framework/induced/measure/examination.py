@@ -1,8 +1,8 @@
 """What a model is examined with."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,12 +11,14 @@ from induced.core import limits
 from induced.core.checks import checked_seed, whole_number
 from induced.core.errors import InducedError
 from induced.graph.batch import Batch, arrays_in, is_array, is_floating, to_numpy
+from induced.graph.calling import ModelRaised
 from induced.measure.loss import checked_likelihood
 from induced.networks.inputs import paired
 from induced.training.feed import Feed, is_loader, labels_in, minibatches, read_loader, rows_of
 from induced.training.rehearsal import STEPS
 
 _MOST_ROWS = 512
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,17 @@ class Examination:
             ]
         )
 
-    def tasks(self) -> Iterator[tuple[Task, list[str]]]:
+    def on_first_task(self, run: Callable[[Task, list[str]], T]) -> T:
+        """`run(task, notes)` on the first form of the batches that the model takes."""
+        errors = []
+        for task, notes in self._tasks():
+            try:
+                return run(task, notes)
+            except ModelRaised as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _tasks(self) -> Iterator[tuple[Task, list[str]]]:
         """The batches, and other forms to try should the model refuse them; each with its notes."""
         batch, y = Batch.of(self.x), labels_in(self.x) if self.y is None else self.y
         if hasattr(self.x, "columns") and y is not None:

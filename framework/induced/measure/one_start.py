@@ -79,7 +79,10 @@ def measure_start(
         except InducedError:
             raise
         except Exception as error:
-            raise _failure(start, batch, seed, error) from error
+            raise own_failure(start, batch, seed) or InducedError(
+                "The model runs on x, but could not be followed forwards and backwards as in "
+                f"training. {in_one_line(error)}"
+            ) from error
 
     learning = find_learning(run, wanted, zeros, small, _takes_more(adapter.signature(), batch))
     first, differ = learning.recordings[0], inputs_differ(batch)
@@ -179,17 +182,14 @@ def _is_constant_for_good(f: Array, parameters: Iterable[Row]) -> bool:
     return is_constant and learning - {"frozen"} == {"not reached"}
 
 
-def _failure(start: Start, batch: Batch, seed: int, error: Exception) -> InducedError:
+def own_failure(start: Start, batch: Batch, seed: int) -> ModelRaised | None:
     """The model is blamed only if it also fails when it is simply called."""
     try:
         with seeded_globals(seed):
             start.adapter.call(batch, start.values, seed, False, False)
     except Exception as own:
         return ModelRaised.by(own, batch)
-    return InducedError(
-        "The model runs on x, but could not be followed forwards and backwards as in training. "
-        f"{in_one_line(error)}"
-    )
+    return None
 
 
 def inputs_differ(batch: Batch) -> list[bool]:

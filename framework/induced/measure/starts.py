@@ -15,7 +15,7 @@ from induced.adapters.remedy import Remedy
 from induced.adapters.start import Start
 from induced.core.progress import bar_if_slow
 from induced.graph.batch import Batch, to_numpy
-from induced.graph.calling import ModelRaised, draw_seed
+from induced.graph.calling import draw_seed
 from induced.graph.graph import Graph
 from induced.graph.paths import checked_only
 from induced.measure.examination import Examination
@@ -63,15 +63,10 @@ class Starts(Protocol):
 
 
 def profile_of_starts(starts: Starts, asked: Examination, remedies: Sequence[Remedy]) -> Profile:
-    errors = []
-    for task, notes in asked.tasks():
-        try:
-            step, draws = _measure_draws(starts, task, asked, remedies)
-        except ModelRaised as error:
-            errors.append(error)
-        else:
-            return _profile(starts, step, draws, notes, asked)
-    raise errors[0]
+    step, draws, notes = asked.on_first_task(
+        lambda task, notes: (*_measure_draws(starts, task, asked, remedies), notes)
+    )
+    return _profile(starts, step, draws, notes, asked)
 
 
 def _measure_draws(

@@ -17,7 +17,13 @@ from induced.graph.calling import ModelRaised, in_one_line, seeded_globals
 from induced.graph.reductions import log_mean_square
 from induced.measure.examination import Examination
 from induced.measure.loss import as_targets
-from induced.measure.one_start import Measured, Scope, measure_start, of_parameters_alone
+from induced.measure.one_start import (
+    Measured,
+    Scope,
+    measure_start,
+    of_parameters_alone,
+    own_failure,
+)
 from induced.measure.profile import Sample
 from induced.training.dependence import Leak, leak_of, mixing_of, own_sequence
 from induced.training.guess import Guess, guess_for
@@ -31,8 +37,7 @@ _SAMPLE = 4096
 class Step:
     """`measured` is the start under the real loss, if there is one."""
 
-    def __init__(self, start: Start, task: Task, asked: Examination, scope: Scope | None) -> None:
-        scope = scope or Scope(None, tells_trained=False)
+    def __init__(self, start: Start, task: Task, asked: Examination, scope: Scope) -> None:
         self.start, self.task, self.asked = start, task, asked
         self.batch, self.y = task.items[0].x, _targets(task)
         self._learner: Learner | None = None
@@ -227,11 +232,8 @@ class Step:
         except InducedError:
             raise
         except Exception as error:
-            if self.task.step is None:
-                try:
-                    self.start.adapter.call(self.batch, self.start.values, 0, False, False)
-                except Exception as own:
-                    raise ModelRaised.by(own, self.batch) from error
+            if self.task.step is None and (own := own_failure(self.start, self.batch, 0)):
+                raise own from error
             what = "step(model, batch)" if self.task.step else "loss(output, y)"
             what = "The training step" if self.real or not self.asked.states_the_step else what
             raise ModelRaised(f"{what} failed. {in_one_line(error)}") from error

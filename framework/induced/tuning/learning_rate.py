@@ -9,8 +9,8 @@ import pandas as pd
 
 from induced.adapters.learner import Learner
 from induced.core.errors import InducedError
-from induced.graph.calling import ModelRaised
 from induced.measure.examination import Examination
+from induced.measure.one_start import Scope
 from induced.measure.priors import NetworkPrior
 from induced.measure.setup import set_up
 from induced.measure.sources import Source, source_of
@@ -90,16 +90,12 @@ def learning_rate(
 def _for_source(source: Source, asked: Examination) -> LearningRate:
     if isinstance(source, NetworkPrior):
         raise InducedError("learning_rate takes a module, and this is a prior over many.")
-    errors = []
-    for task, _ in asked.tasks():
-        try:
-            found = Step(source.start(task.items[0].x, asked.seed), task, asked, None)
-        except ModelRaised as error:
-            errors.append(error)
-        else:
-            with found.running():
-                return _search(found.learner(), len(task.items))
-    raise errors[0]
+    scope = Scope(None, tells_trained=False)
+    found = asked.on_first_task(
+        lambda task, _: Step(source.start(task.items[0].x, asked.seed), task, asked, scope)
+    )
+    with found.running():
+        return _search(found.learner(), len(found.task.items))
 
 
 def _search(learner: Learner, batches: int) -> LearningRate:

@@ -28,6 +28,8 @@ from induced_plugins.rules.shared.wording import at_signal, number
 HEALTHY_GAIN = np.log(Profile.HEALTHY_GAIN)
 HOPELESS_GAIN = np.log(1e6)
 FIRST_VARIANCE = (1e-3, 100.0)  # activations bend at a scale of about 1
+# A table's rows are moved directly, and libraries draw them with a spread of 0.01 to 1.
+_LEAST_TABLE = 5e-5
 # Behind a norm, a large gradient makes the weights grow at the first step, which shrinks it again.
 # Plain networks with batch norm train to about 45 layers, where the growth is 10^7.5 (Yang and
 # others, 2019), so that counts for as much as 10^3 does elsewhere.
@@ -79,6 +81,7 @@ class Route:
             return False
         if self["is_readout"][0]:  # so only x can be at fault
             return bool(self.profile.advice.standardise) and variance > most
+        least = np.log(_LEAST_TABLE) if self["kind"][0] == "lookup" else least
         return not least <= variance <= most
 
     @functools.cached_property
