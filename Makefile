@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+HALF ?= fit
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-quick lint docs pictures benchmark
+.PHONY: demo test test-quick lint docs pictures benchmark error-rates
 
 demo: $(VENV)/installed
 	$(BIN)/induced report
@@ -27,7 +28,17 @@ pictures: $(VENV)/installed-dev
 
 benchmark: $(VENV)/installed-dev
 	$(BIN)/python -m pip install --quiet --editable ".[benchmark]"
-	for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script || exit; done
+	for script in $(filter-out %/error_rates.py,$(wildcard benchmarks/[a-z]*.py)); do \
+	  $(BIN)/python $$script || exit; done
+
+# An environment of its own, since torchvision needs a PyTorch of several gigabytes.
+error-rates: | .venv-stock/installed
+	.venv-stock/bin/python benchmarks/error_rates.py --half $(HALF)
+
+.venv-stock/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-stock
+	.venv-stock/bin/python -m pip install --quiet --editable ".[stock]"
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

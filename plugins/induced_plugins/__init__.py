@@ -15,7 +15,7 @@ from induced_plugins.architectures.transformer import transformer
 from induced_plugins.frameworks import FRAMEWORKS
 from induced_plugins.likelihoods import LIKELIHOODS
 from induced_plugins.priors import PRIORS
-from induced_plugins.rules import RULES, implausible
+from induced_plugins.rules import RULES
 
 
 @induced.hookimpl
@@ -48,7 +48,7 @@ def induced_likelihoods() -> dict[str, Callable[..., Any]]:
 
 @induced.hookimpl
 def induced_checks() -> dict[str, induced.Rule]:
-    return RULES | {"implausible": implausible.RULE}
+    return dict(RULES)
 
 
 @induced.hookimpl

@@ -153,11 +153,11 @@ def test_a_learnable_gain_opens_and_a_fixed_one_does_not(start):
     assert not induced.diagnose(model, X, Y).ok
 
 
-@pytest.mark.parametrize(("width", "is_ok"), [(4, True), (64, False)])
-def test_an_idle_layer_stops_nobody_unless_it_is_large(width, is_ok):
+@pytest.mark.parametrize(("width", "severity"), [(4, "note"), (24, "risk"), (64, "fault")])
+def test_an_idle_layer_stops_nobody_unless_it_is_large(width, severity):
     idle = Apply(lambda x, pooler: (x @ pooler, x)[1], pooler=torch.randn(64, width))
     found = induced.diagnose(nn.Sequential(mlp(2, outputs=64), idle, mlp(2, inputs=64)), X)
-    assert (codes(found), found.ok) == ({"no_gradient"}, is_ok)
+    assert [(f.code, f.severity) for f in found.findings] == [("no_gradient", severity)]
 
 
 def test_a_mask_and_a_weight_with_no_entries_are_finite():
@@ -169,3 +169,29 @@ def test_a_mask_and_a_weight_with_no_entries_are_finite():
     assert not induced.diagnose(
         nn.Sequential(mlp(2, outputs=64), odd, mlp(2, inputs=64)), X
     ).findings
+
+
+def test_a_test_may_fail_on_a_risk():
+    model = mlp(8)
+    assert induced.testing.assert_healthy(model, X).has("risk")
+    with pytest.raises(AssertionError, match="ok, but"):
+        induced.testing.assert_healthy(model, X, fail_on="risk")
+
+
+@pytest.mark.parametrize("size", [0.0, 1e-3])
+def test_a_faint_leak_is_found_where_the_model_also_branches(size):
+    def mix(x):
+        return x + size * x.mean(1, keepdim=True) if x.isfinite().all() else x
+
+    model, ids = (
+        nn.Sequential(nn.Embedding(16, 8), Apply(mix), nn.Linear(8, 16)),
+        torch.randint(16, (4, 13)),
+    )
+    assert codes(induced.diagnose(model, ids[:, :-1], ids[:, 1:])) == ({"leak"} if size else set())
+
+
+def test_a_loud_head_is_not_excused_by_luck():
+    model = he(mlp(3, outputs=2))
+    model[4].weight.data *= 100
+    guessed = model(torch.tensor(X[:4])).argmax(1)
+    assert codes(induced.diagnose(model, X[:4], guessed)) == {"overconfident"}

@@ -62,6 +62,27 @@ def test_what_each_kind_of_step_may_do(columns, excuse):
     assert found(chain(**columns)) and not found(chain(**columns | excuse))
 
 
+@pytest.mark.parametrize(
+    ("column", "risk", "fault"),
+    [
+        ("variance", [1, 0.01, 2e-6, 2e-6], [1, 0.01, 9e-7, 9e-7]),
+        ("variance", [1, 1e3, 9e5, 9e5], [1, 1e3, 2e6, 2e6]),
+        ("variance", [500, 1, 1, 1], [2000, 1, 1, 1]),
+        ("distance", [1, 0.5, 2e-5, 2e-5], [1, 0.5, 9e-6, 9e-6]),
+        ("gradient", [2e-6, 1e-3, 1, 1], [9e-7, 1e-3, 1, 1]),
+        ("gradient", [2e3, 1e3, 1, 1], [2e5, 1e3, 1, 1]),
+        ("flat", [0.5, 0.95, 0.5, 0], [0.5, 0.99, 0.5, 0]),
+    ],
+)
+def test_a_risk_comes_before_a_fault_and_needs_enough_rows(column, risk, fault):
+    def severities(values, **members):
+        return {f.severity for f in judge(chain(**{column: values}, **members)).findings}
+
+    assert severities(risk) == {"risk"} and not severities(risk, rows=2)
+    assert "fault" in severities(fault) and "fault" in severities(fault, rows=2)
+    assert not severities(fault, is_settled=[True] * 4)
+
+
 def test_the_loss():
     assert found(chain(loss=LOSS._replace(first=9, excess=6.7))) == [("overconfident", "d")]
     assert found(chain(loss=LOSS._replace(first=np.inf))) == [("not_finite", "")]

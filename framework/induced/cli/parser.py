@@ -18,7 +18,10 @@ def make_parser() -> argparse.ArgumentParser:
         "--draws", type=literal, help="of a factory; of a network, for each of four chains"
     )
     report.add_argument("--out", default="report.html", help="(report.html)")
-    report.add_argument("--strict", action="store_true", help="exit 1 unless the verdict is ok")
+    report.add_argument("--fail-on", choices=("fault", "risk"), help="exit 1 for this, or worse")
+    report.add_argument(
+        "--strict", action="store_const", dest="fail_on", const="fault", help="--fail-on fault"
+    )
 
     sample = with_network(_command(commands, "sample", "draw outputs, and save them"))
     sample.add_argument("--draws", type=literal, default=1000, help="for each chain (1000)")

@@ -25,7 +25,7 @@ from induced.report.words import rows_in_words
 from induced.sampling.tree import describe
 from induced.tuning.target import check_target
 from induced.verdict.diagnose import diagnose, diagnosis_of
-from induced.verdict.diagnosis import plain
+from induced.verdict.diagnosis import Diagnosis, plain
 
 
 def run(arguments: Namespace) -> Outcome:
@@ -44,7 +44,7 @@ def _of_model(arguments: Namespace) -> Outcome:
     description = diagnosis.description
     document = {"model": description, "data": loaded.document, "command": command, "out": str(out)}
     text = f"Model: {description}\n{diagnosis!r}\nWrote {out}"
-    return Outcome(text, diagnosis.to_dict() | document, int(arguments.strict and not diagnosis.ok))
+    return Outcome(text, diagnosis.to_dict() | document, _status(arguments, diagnosis))
 
 
 def _of_network(arguments: Namespace) -> Outcome:
@@ -88,7 +88,11 @@ def _of_network(arguments: Namespace) -> Outcome:
         "command": command,
         "out": str(out),
     }
-    return Outcome("\n".join(lines), document, int(arguments.strict and not diagnosis.ok))
+    return Outcome("\n".join(lines), document, _status(arguments, diagnosis))
+
+
+def _status(arguments: Namespace, diagnosis: Diagnosis) -> int:
+    return int(bool(arguments.fail_on) and diagnosis.has(arguments.fail_on))
 
 
 def _check_target(

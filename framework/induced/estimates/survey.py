@@ -20,7 +20,8 @@ from induced.sampling.float_range import range_problems, too_small
 from induced.sampling.sampler import Draws, Request, Sampler, plan_of
 
 CHAINS = 4
-_REQUEST = Request(watch=signal_statistics, finish=output_statistics, is_brief=True)
+_REQUEST = Request(watch=signal_statistics, finish=output_statistics)
+_BRIEF = 2e8  # nanoseconds of draws; unoptimised, they then lose less than compiling gains
 
 
 def choose_rows(inputs: Inputs, count: int) -> Inputs:
@@ -124,7 +125,9 @@ def survey(
     """`draws` for each of four chains; None for as many as take a few seconds."""
     root, x = with_a_tap(root, inputs.values), inputs.values
     draws = draws or affordable_draws(root, x, _REQUEST, 4 / CHAINS, range(16, 500))
-    drawn, sampler, problems = draw_in_range(root, x, _REQUEST, draws, CHAINS, seed, progress)
+    is_brief = CHAINS * draws * plan_of(root, x, _REQUEST).tally.cost < _BRIEF
+    request = dataclasses.replace(_REQUEST, level=0 if is_brief else 1)
+    drawn, sampler, problems = draw_in_range(root, x, request, draws, CHAINS, seed, progress)
     joined = {key[1]: v.reshape(-1, *v.shape[2:]) for key, v in drawn.items()}
     return Survey(
         inputs,

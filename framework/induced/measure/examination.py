@@ -27,7 +27,7 @@ class Examination:
 
     x: Any
     y: Any = None
-    likelihood: str | None = None
+    likelihood: Any = None
     only: Any = None
     draws: int | None = None
     seed: int = 0

@@ -89,6 +89,7 @@ def find_learning(
 
     leading = parameters_among(topology.leading)
     returned = parameters_among(ancestors(graph.outputs, lambda node: True))
+    carried = parameters_among(ancestors(graph.outputs, lambda n: n.carries or not n.is_signal))
     figures = (log for r in awake.readings.values() for log in (r.log_variance, r.log_gradient))
     has_faded = any(-math.inf < log < UNDERFLOW for log in figures)
 
@@ -113,6 +114,8 @@ def find_learning(
             return "not reached" if graph.is_routed or takes_more else "never used"
         if graph.is_routed and path not in leading:
             return "not reached"
+        if graph.is_routed and path not in carried:
+            return "only chooses"
         return "cut off" if path in returned else "thrown away"
 
     return Learning(recordings, values, {path: status(path) for path in learning})

@@ -23,6 +23,7 @@ from induced.registry import build
 # The losses of training, which are read with masks and padding, and can be guessed from y.
 USUAL_LOSSES = ("gaussian", "bernoulli", "categorical")
 _ENTRIES = 2**20  # of f; more would not change the verdict
+_LUCK = math.log(1000)  # labels that tell less than this may all be guessed by a loud head
 _IGNORED = 255  # the label that masks of one byte use for "leave out"
 _ANY_CLASS = "classes taken at random, since no y was given"
 # Ours is taken on a sample of the rows. A model's own that is further off is another kind of loss.
@@ -189,15 +190,14 @@ def _categorical(f: Array, y: Array | None, words: str, padding: Padding) -> Los
     if (logits >= 0).all() and np.allclose(logits.sum(axis=1), 1, atol=0.02):
         logits = np.log(np.maximum(logits, 1e-38))
     allowed = logits > -1e4 * (1 + np.abs(logits.max(axis=1, keepdims=True)))  # not masked out
-    if y is None:
-        chosen = logits.mean(axis=1, where=allowed)
-    else:
-        chosen = logits[np.arange(len(rows)), labels.ravel()[rows]]
     top = logits.max(axis=1)
-    losses = np.log(np.exp(logits - top[:, None]).sum(axis=1)) + top - chosen
-    targets = _ANY_CLASS if y is None else words
-    first, even = float(losses.mean()), math.log(classes)
-    return Loss("categorical", first, even, targets, first - even)
+    totals = np.log(np.exp(logits - top[:, None]).sum(axis=1)) + top
+    at_random, even = float(np.mean(totals - logits.mean(axis=1, where=allowed))), math.log(classes)
+    if y is None:
+        return Loss("categorical", at_random, even, _ANY_CLASS, at_random - even)
+    first = float(np.mean(totals - logits[np.arange(len(rows)), labels.ravel()[rows]]))
+    may_be_luck = len(rows) * even < _LUCK
+    return Loss("categorical", first, even, words, max(first, at_random * may_be_luck) - even)
 
 
 def _by_entry(

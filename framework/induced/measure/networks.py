@@ -5,7 +5,7 @@ A few starts show its operations. At the taps, theory and the fast sampler say m
 
 import contextlib
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -77,23 +77,15 @@ def network_profile(net: Network, advice: Advice, asked: Examination) -> Profile
     else:
         check = _against_y(net, inputs, asked, likelihood)
     if not (check and check.is_stated):
-        profile = _of_signals(net, advice, asked, inputs)
-        return _checked(profile, check) if check else profile
+        return replace(_of_signals(net, advice, asked, inputs), predictive=check)
     profile = _of_signals(net, advice, replace(asked, y=None, likelihood=None), inputs)
     arguments = replace(asked, only=None).arguments
-    return _checked(
+    return replace(
         profile,
-        check,
+        predictive=check,
         unmeasured={**profile.unmeasured, **dict.fromkeys((*OF_A_SIGNAL, "loss"), _NOT_ASKED)},
         advice=replace(profile.advice, arguments=arguments),
     )
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class CheckedProfile(Profile):
-    """Of a prior that was held against y."""
-
-    predictive: PriorPredictive | None = None
 
 
 def _against_y(
@@ -113,11 +105,6 @@ def _against_y(
     likelihood = stated or build.likelihood(name)
     y = asked.y if stated and not hasattr(asked.y, "detach") else y
     return of_likelihood(net, inputs, y, likelihood, stated is not None, asked.seed)
-
-
-def _checked(profile: Profile, check: PriorPredictive, **changes: Any) -> Profile:
-    own = {field.name: getattr(profile, field.name) for field in fields(Profile)}
-    return CheckedProfile(**own | changes, predictive=check)
 
 
 def _of_signals(net: Network, advice: Advice, asked: Examination, inputs: Inputs) -> Profile:

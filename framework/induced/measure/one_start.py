@@ -25,7 +25,6 @@ from induced.measure.signals import Row, SignalTable
 from induced.measure.trained import trained_among
 
 _NEAR_ZERO = 0.03  # of a gain; Adam's first hundred steps move it by more
-_RAISED = math.log(10)  # first steps that do less to a figure leave it as it was
 
 
 class Scope(NamedTuple):
@@ -54,7 +53,7 @@ def measure_start(
     start: Start,
     batch: Batch,
     y: Array | None,
-    likelihood: str | None,
+    likelihood: Any,
     scope: Scope,
     seed: int,
     users_loss: float | None = None,
@@ -93,7 +92,7 @@ def measure_start(
     settled = {p for p, row in rows.items() if row.get("trained") or not row["trainable"]}
     table, *later = (
         SignalTable(recording, scope.only, differ, settled | first.graph.frozen)
-        for recording in learning.recordings
+        for recording in dict.fromkeys([first, learning.recordings[-1]])
     )
     signals = dict(zip(table.keys, table.rows))
     for each in later:
@@ -135,8 +134,7 @@ def _note_first_steps(table: SignalTable, later: SignalTable) -> None:
             if row.get("is_stuck"):
                 row["flat"] = after[key].get("flat", math.nan)
             for name in ("log_gradient", *("log_variance", "log_distance") * (at in on_routes)):
-                if not row[name] > -math.inf or after[key][name] > row[name] + _RAISED:
-                    row[name] = after[key][name]
+                row[name] = after[key][name]
 
 
 def _note_stored(

@@ -12,6 +12,7 @@ import pandas as pd
 from induced.adapters.advice import Advice
 from induced.adapters.learner import Holding
 from induced.core.arrays import Array
+from induced.estimates.plausibility import PriorPredictive
 from induced.estimates.taps import Measurements
 from induced.graph.paths import owner
 from induced.training.dependence import Leak
@@ -35,8 +36,8 @@ SIGNAL_COLUMNS: dict[str, Any] = {
     "log_distance": math.nan,  # of |z - z'|^2 / (|z|^2 + |z'|^2) between inputs
     "log_angle": math.nan,  # of 1 less the cosine between inputs
     "log_gradient": math.nan,  # of its squared norm
-    # Where the first steps raise a figure above, by moving weights that start at or near 0, it is
-    # given as it is after them. These are the figures before.
+    # Gradients, and the figures along a route, are as they are once weights that start at or near
+    # 0 have taken their first steps. These are the figures before.
     "log_first_variance": math.nan,
     "log_first_distance": math.nan,
     "log_first_gradient": math.nan,
@@ -84,6 +85,7 @@ LEARNING = {
     "frozen": "it is not trainable, or lies outside `only`",
     "zero factors": "zeros keep its gradient at 0, and no step moves them",
     "cut off": "no gradient can pass from the output to it",
+    "only chooses": "it decides on an index or a mask, which passes no gradient",
     "thrown away": "the model does nothing with what it gives",
     "never used": "the model does not use it, whatever the batch",
     "unregistered": "the model uses it but does not list it",
@@ -187,6 +189,7 @@ class Profile:
     labels: Labels | None = None
     optimiser: Holding | None = None
     rehearsal: Rehearsal | None = None
+    predictive: PriorPredictive | None = None  # of a prior that was held against y
     at_taps: Measurements | None = None  # a network's draws, from which its page is drawn
 
     # Signals or steps that differ 100-fold are more than one learning rate can serve.

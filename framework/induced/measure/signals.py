@@ -112,6 +112,8 @@ class SignalTable:
                 "copies": self.recording.readings.get(self._unbiased(node), reading).copies,
                 "is_listed": bool(paths),
             }
+            if row["kind"] in ("norm", "gain") and fed_by:  # whose last axis may be of positions
+                row["neurons"] = max(row["neurons"], self.rows[fed_by[0]]["neurons"])
             self._position[node] = len(self.rows)
             for path in paths or [self._borrowed_path(node, fed_by)]:
                 listed += bool(paths)

@@ -25,7 +25,7 @@ def output_plots(profile: Profile) -> Iterator[Plot]:
         if sample.classes and len(sample.classes[1]):
             caption = "How often the start picks each class, and how often that is the target."
             yield figure.plot("The classes", caption, partial(_classes, sample))
-    if (check := getattr(profile, "predictive", None)) is not None:
+    if (check := profile.predictive) is not None:
         if check.confidence is None:
             caption = "The 95% band of y as the prior draws it, with the rows in order of their y."
             drawing = partial(draw_band, check.drawn, check.y, "y")

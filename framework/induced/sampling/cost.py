@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 # Nanoseconds on one CPU core. Only their ratios matter.
 _NORMAL, _MULTIPLY_ADD, _QR_ENTRY, _QR_MULTIPLY_ADD, _QR_CALL = 2.6, 0.04, 1.5, 0.1, 1000.0
-_ACTIVATION = 2.0
+_ACTIVATION, _CALL_TO_PYTHON = 2.0, 5e5
 
 
 def _weights_cost(rows: int, fan_in: int, width: int) -> float:
@@ -36,6 +36,9 @@ class Tally:
     def add_affine(self, rows: int, fan_in: int, width: int, collapsed: bool) -> None:
         self.add(Tally(rows * width * _ACTIVATION, rows * max(width, fan_in), int(collapsed)))
         self.cost += (_collapsed_cost if collapsed else _weights_cost)(rows, fan_in, width)
+
+    def add_calls_to_python(self, count: int) -> None:
+        self.cost += count * _CALL_TO_PYTHON
 
     def add(self, other: "Tally", times: int = 1) -> None:
         self.cost += other.cost * times

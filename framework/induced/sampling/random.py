@@ -19,6 +19,7 @@ _PARITY = _U(0x1BD11BDA)
 _KEY_COUNTER = _U(0xFFFFFFFF)
 
 
+@jax.jit(inline=True)  # so that each shape is traced once
 def threefry(key: Any, first: Any, second: Any) -> Words:
     """Threefry-2x32 with 20 rounds: JAX's own generator, unrolled. `lax` traces fastest."""
     schedule = (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
@@ -102,7 +103,7 @@ class Stream:
 def _normal_pairs(key: jax.Array, site: jax.Array, count: int, double: bool) -> jax.Array:
     """Two normals in each complex number: as two results, XLA would generate everything twice."""
 
-    def generate() -> jax.Array:
+    def generate() -> Any:
         if not double:
             return lax.complex(*box_muller(*threefry(key, lax.iota(_U, count), site.astype(_U))))
         high, low = threefry(key, lax.iota(_U, 2 * count), site.astype(_U))
@@ -123,4 +124,5 @@ def seed_words(seed: int) -> np.ndarray[Any, Any]:
 
 def draw_keys(seed: jax.Array, chain: jax.Array, draws: jax.Array) -> jax.Array:
     """The key of each draw: a function of (seed, chain, draw) and nothing else."""
-    return jnp.stack(threefry(seed, chain.astype(_U), draws.astype(_U)), axis=-1)
+    words: Words = threefry(seed, chain.astype(_U), draws.astype(_U))
+    return jnp.stack(words, axis=-1)

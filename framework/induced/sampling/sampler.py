@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ import numpy as np
 
 from induced.core import limits
 from induced.core.arrays import Array
-from induced.core.compiling import on_one_core, suits_wide_vectors
+from induced.core.compiling import on_one_core, primitives_in, suits_wide_vectors
 from induced.core.errors import InducedError
 from induced.core.tracing import digest
 from induced.networks.host import HostLayer
@@ -46,7 +46,7 @@ class Request:
     watch: Callable[[jax.Array], dict[str, jax.Array]] | None = None
     finish: Callable[[jax.Array, jax.Array | None], dict[str, jax.Array]] | None = None
     stream: int = STREAM
-    is_brief: bool = False  # whether compiling takes about as long as all the draws
+    level: int | None = None  # of optimisation, where compiling takes longer than all the draws
 
 
 class _Output(NamedTuple):
@@ -127,7 +127,7 @@ def plan_of(root: Layer, x: Array, request: Request) -> Plan:
     with jax.enable_x64(request.dtype == "float64"):
         if foreign_classes(root):
             return _trace(structure, shapes, request, with_digest=True)
-        return _cached_trace(structure, shapes, request)
+        return _cached_trace(structure, shapes, replace(request, level=None))
 
 
 def _one_draw(
@@ -196,6 +196,7 @@ def _trace(
 
     source = Blank(np.zeros(2, np.uint32), np.int32(0))  # type: ignore[arg-type]
     traced, output = jax.make_jaxpr(trace, return_shape=True)(list(shapes), source)
+    tally.add_calls_to_python([*primitives_in(traced.jaxpr)].count("pure_callback"))
     return Plan(
         tally=tally,
         taps=output.records[-1].sites,
@@ -230,4 +231,4 @@ def _compiled(
         )
         return output
 
-    return jax.jit(draw_batch, compiler_options=on_one_core(wide_vectors, request.is_brief))
+    return jax.jit(draw_batch, compiler_options=on_one_core(wide_vectors, request.level))

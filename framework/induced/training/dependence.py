@@ -89,11 +89,12 @@ def leak_of(run: Run, batch: Batch, f: Array, graph: Graph, sequence: Sequence) 
     def ahead(f: Array) -> float:
         moved = np.abs(_by_position(_difference(changed, f), array)).max(axis=-1).swapaxes(axis, 1)  # type: ignore[arg-type]
         early, late = moved[row, : last + 1].max(), moved[row, last + 1 :].max()
-        # Batch norm moves all rows alike, and a leak only its own.
-        elsewhere = np.delete(moved, row, 0).max(initial=0) * normalises_rows(graph, len(array))
+        # Batch norm and a router's rounding move all rows alike, and a leak only its own.
+        is_shared = graph.is_routed or normalises_rows(graph, len(array))
+        elsewhere = np.delete(moved, row, 0).max(initial=0) * is_shared
         return float(early / max(early, late)) if early > 3 * elsewhere else 0.0
 
-    return Leak(_confirmed(ahead, run, batch, f, _trace(graph)), shift)
+    return Leak(_confirmed(ahead, run, batch, f, _TRACE if len(x) > 2 else _trace(graph)), shift)
 
 
 def mixing_of(run: Run, batch: Batch, f: Array, graph: Graph, rows_first: bool) -> float | None:

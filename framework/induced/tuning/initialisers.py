@@ -21,7 +21,7 @@ def initialisers(
     *,
     loss: Any = None,
     step: Any = None,
-    likelihood: str | None = None,
+    likelihood: Any = None,
     only: Any = None,
     seed: int = 0,
 ) -> str:

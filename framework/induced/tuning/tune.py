@@ -25,7 +25,7 @@ def tune(
     optimizer: Any = None,
     steps: int | None = None,
     causal: bool | None = None,
-    likelihood: str | None = None,
+    likelihood: Any = None,
     only: Any = None,
     draws: int | None = None,
     seed: int = 0,

@@ -23,7 +23,7 @@ def diagnose(
     optimizer: Any = None,
     steps: int | None = None,
     causal: bool | None = None,
-    likelihood: str | None = None,
+    likelihood: Any = None,
     only: Any = None,
     draws: int | None = None,
     seed: int = 0,
@@ -42,10 +42,13 @@ def diagnose(
     iterable, of (x, y) or of batches that hold their own labels. `y` holds targets or classes.
 
     `loss(output, y)` is your loss. Without it the model's own is used, or else a guess, which
-    `likelihood` may name: "gaussian", "bernoulli" or "categorical". `step(model, batch)` gives the
-    loss where that takes more than one call. With your `optimizer`, 40 real `steps` are rehearsed
-    on a copy. `causal` says whether an output may read only earlier positions; by default that is
-    read from the targets. `only` lists the paths to judge.
+    `likelihood` may name. `step(model, batch)` gives the loss where that takes more than one call.
+    With your `optimizer`, 40 real `steps` are rehearsed on a copy. `causal` says whether an output
+    may read only earlier positions; by default that is read from the targets.
+
+    Trained and frozen weights get no findings of scale. `only` lists the paths to judge, and those
+    are judged in full. With y and a likelihood, a network is asked whether y is plausible under
+    it, and not whether it would train.
 
     `draws` is the number of starts that are drawn from a network or a factory, by default as many
     as take a few seconds. A network uses at most `rows` rows, by default 32, always with those of

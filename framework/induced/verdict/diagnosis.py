@@ -49,6 +49,8 @@ class Diagnosis:
             return f"not ok: {faults}."
         if risks := self._codes("risk"):
             return f"ok, but {risks}: another start may train better."
+        if self.profile.predictive and self.profile.predictive.is_stated:
+            return "ok: y is plausible under this prior."
         return "ok: signals and gradients pass through this network."
 
     def _codes(self, severity: str) -> str:

@@ -23,6 +23,7 @@ _CODES = (
     "chaotic",
     "saturated",
     "overconfident",
+    "implausible",
     "too_narrow",
     "dead",
     "noisy",

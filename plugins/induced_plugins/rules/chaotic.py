@@ -15,8 +15,9 @@ from induced_plugins.rules.shared.route import (
 )
 
 EXPLANATION = """
-A small change of the input grows 1,000 times more, in variance, than the signal does. Close inputs
-get unrelated outputs, so the model cannot generalise from one to the other.
+A small change of the input grows 1e5 times more, in variance, than the signal does. From 1,000
+times on, that is a risk. Close inputs get unrelated outputs, so the model cannot generalise from
+one to the other.
 
 The usual causes are large weights before tanh, a recurrent matrix with a gain above 1, and more
 than about 45 layers of batch norm with no skip connections. `tune` scales the weights down.
@@ -25,7 +26,7 @@ Ignore it if the model is meant to fit very fine detail, as sine networks for im
 """
 
 CHAOS = 1e3  # close inputs then separate 30 times faster than the signal grows
-_HOPELESS = 1e5
+_HOPELESS = 1e5  # no start past it trained
 
 
 def find(profile: Profile) -> list[Finding]:

@@ -23,8 +23,8 @@ from induced_plugins.rules.shared.wording import (
 )
 
 EXPLANATION = """
-At some layer the variance is above 1e4 times that of the first. Signals that differ 100-fold need
-more than one learning rate.
+At some layer the variance is above 1e6 times that of the first. Above 1e4, that is a risk, since
+signals that differ 100-fold need more than one learning rate.
 
 The usual causes are weights that are too large for the activation, one layer that is out of scale,
 and many residual branches at full size with no normalisation. `tune` brings such a layer back to

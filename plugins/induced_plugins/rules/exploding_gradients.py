@@ -10,13 +10,13 @@ from induced_plugins.rules.shared.route import (
 )
 
 EXPLANATION = """
-At some layer the squared gradient is above 1e4 times that at the last. Early layers then take far
-larger steps than late ones.
+At some layer the squared gradient is above 1e6 times that at the last. Above 1e4, that is a risk.
+Early layers then take far larger steps than late ones.
 
 The usual cause is weights that are too large for the activation. `tune` mends it as it does
 `exploding`.
 
-Ignore it if it is only just past the limit and you use Adam, which evens out steps.
+Ignore a risk if you use Adam, which evens out steps.
 """
 
 

@@ -30,7 +30,7 @@ _SHRINK, _ROUNDS = 0.3, 12
 
 
 def find(profile: Profile) -> Iterator[Finding]:
-    check = getattr(profile, "predictive", None)
+    check = profile.predictive
     if check is None or not (found := _too_wide(check) or _too_narrow(check)):
         return
     message, value = found
@@ -93,7 +93,7 @@ def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
     """An absurdly wide prior has its last layer shrunk. A narrow one is for `calibrate`."""
 
     def step(trial: Trial) -> list[Remedy]:
-        check, route = getattr(trial.profile, "predictive", None), trial.profile.routes[0]
+        check, route = trial.profile.predictive, trial.profile.routes[0]
         if not (check and route and _too_wide(check)):
             return []
         last = trial.signals[route[-1]]

@@ -20,20 +20,23 @@ from induced_plugins.rules.shared.route import (
 from induced_plugins.rules.shared.wording import at_signal, is_offset, name_of, number
 
 EXPLANATION = """
-The first layer's variance is outside 0.001 to 100, and no normalisation follows it. Activations
-bend at a scale of about 1, so they are then either linear or flat. Or the first layer hardly tells
-the rows apart, because a constant, its own bias or one column of x drowns the rest. A layer norm
-after it does not undo that.
+The first layer's variance is outside 1e-5 to 1,000, and no normalisation follows it. Outside 0.001
+to 100, that is a risk, though a table of embeddings may be as small as 5e-5. Activations bend at a
+scale of about 1, so they are then either linear or flat.
+
+Or the first layer hardly tells the rows apart, because a constant, its own bias or one column of x
+drowns the rest. A layer norm after it does not undo that. Or the mean square that reaches a trained
+batch norm is 1,000 times off what it has stored, and for a risk 100 times.
 
 The usual causes are features in their raw units, such as a column of years, and pixels from 0 to
 255 or divided by 255 twice. The cure is to standardise x. `tune` can scale the first layer in its
 place, but cannot centre the data.
 
-Ignore it for a small embedding that you know to train well with Adam.
+Ignore a risk if you use Adam, and know the model to train on such data.
 """
 _ONE_COLUMN = 1 - SQUEEZE  # of the mean square of x; the others then differ as little as that
 _UNLIKE = 100  # pixels of 0 to 1 are 20 times off standardised ones, and fine-tune well
-_HOPELESS = 1e-5, 1e3
+_HOPELESS = 1e-5, 1e3  # starts failed below the first; pixels of 0 to 255 are past the second
 
 
 def find(profile: Profile) -> list[Finding]:

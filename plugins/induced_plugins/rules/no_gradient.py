@@ -1,5 +1,6 @@
 """A parameter that will never learn."""
 
+import bisect
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,20 +28,30 @@ leaves the last at 0, so the model computes what it did. The other causes are fa
 `detach`, a rounding or a factor of 0, a layer that is never called, layers in a plain Python list,
 or a model that is wholly frozen.
 
-An idle layer is only a risk if such layers hold less than a tenth of the model, as an unused pooler
-does. If the layer is meant to stay fixed, or learns from another loss, freeze it or leave it out of
-`only`.
+Layers that are idle, as an unused pooler is, are a note if they hold less than a twentieth of the
+model, and a risk below a fifth. If a layer is meant to stay fixed, or learns from another loss,
+freeze it or leave it out of `only`.
 """
 
-# Of the entries. The rest trains as well without an idle part, but with more than this idle it is
-# not the model that was meant.
-_SPARE = 0.1
+# The shares of the entries from which it is a risk, and a fault. The rest trains as well without an
+# idle part, but with much of it idle this is not the model that was meant. A part that chooses is
+# at work, and may have a loss of its own.
+_LIMITS = {
+    "thrown away": (0.05, 0.2),
+    "never used": (0.05, 0.2),
+    "only chooses": (0, 0.5),
+    "not in the loss": (0, math.inf),
+}
 
 _CANNOT_LEARN = {
     "cut off": (
         "No gradient reaches {path}, so it will never learn. Between it and the output the signal "
         "is detached, rounded or multiplied by 0.",
         "# remove the detach, stop_gradient or no_grad after it; or freeze it, if that is meant",
+    ),
+    "only chooses": (
+        "{path} only decides on an index or a mask, so this loss will never train it.",
+        "# weigh what it chooses by its score, give it a loss of its own, or freeze it",
     ),
     "thrown away": (
         "The model does nothing with what {path} gives, so it will never learn.",
@@ -90,15 +101,13 @@ def find(profile: Profile) -> Iterator[Finding]:
             path = weights[-1 if status == "cut off" else 0]
             message = message.format(path=path) + and_others(len(paths), "parameter")
             found = at_parameter(profile, path, "no_gradient", message, len(paths), fix)
-            is_spare = status in ("thrown away", "never used") and _share(table, paths) < _SPARE
-            yield replace(
-                found, severity="risk" if is_spare or status == "not in the loss" else None
-            )
+            passed = bisect.bisect(_LIMITS.get(status, (0, 0)), _share(table, paths))
+            yield replace(found, severity=("note", "risk", "fault")[passed])
 
 
 def _share(table: Any, paths: list[str]) -> float:
     sizes = table["shape"][table["judged"]].map(math.prod)
-    return float(sizes[paths].sum() / sizes.sum())
+    return float(sizes[paths].sum() / max(sizes.sum(), 1))
 
 
 def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:

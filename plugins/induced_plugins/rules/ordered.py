@@ -15,8 +15,8 @@ from induced_plugins.rules.shared.route import (
 )
 
 EXPLANATION = """
-The relative squared distance between inputs falls below 0.001 of what it was at the first layer.
-The output then hardly depends on the input.
+The relative squared distance between inputs falls below 1e-5 of what it was at the first layer.
+Below 0.001, that is a risk. The output then hardly depends on the input.
 
 The usual causes are biases that drown a fading signal, and sigmoid at depth. `tune` brings the
 variance to 1 throughout, with the biases at 0 if need be.
@@ -25,7 +25,7 @@ Adam may get past a mild case, but do not count on that.
 """
 
 SQUEEZE = 1e-3  # inputs then differ by 3% of what they did
-_HOPELESS = 1e-5
+_HOPELESS = 1e-5  # no start below it trained under SGD
 
 
 def find(profile: Profile) -> list[Finding]:

@@ -16,8 +16,9 @@ from induced_plugins.rules.shared.wording import (
 )
 
 EXPLANATION = """
-The first loss is more than 3 above that of a constant guess, or a squared error is 20 times that of
-guessing 0. Training spends its first steps shrinking the outputs, with very large gradients.
+The first loss is more than 6 above that of a constant guess, or a squared error is 400 times that
+of guessing 0. From 3 above, or 20 times, that is a risk. Training spends its first steps shrinking
+the outputs, with very large gradients. A low enough rate often gets past it, but slowly.
 
 The usual causes are a head with large weights, a head that is tied to an N(0, 1) embedding, too
 large a scale on the logits, and tiny targets, which are best standardised. `tune` shrinks the head
@@ -33,7 +34,7 @@ scored against random classes.
 EXCESS_LOSS = 3.0
 _MENDED_LOSS = EXCESS_LOSS / 100  # a head that must shrink may as well start at chance
 _HALVINGS = 16
-_HOPELESS = 2 * EXCESS_LOSS
+_HOPELESS = 2 * EXCESS_LOSS  # no usual initialiser of a head comes near it
 _TINY = 1e-3  # of y's mean square; Adam's usual step moves an output further than such a y spans
 
 
@@ -47,6 +48,8 @@ def find(profile: Profile) -> Iterator[Finding]:
             f"The first {what} is {loss.first:.3g}{beside}, measured on {loss.targets}. The "
             "outputs are too large, and training will begin by shrinking them."
         )
+        if loss.likelihood == "categorical" and loss.first - loss.constant < EXCESS_LOSS:
+            message += " On so few rows, only luck keeps that loss low."
         weights = profile.columns["weights"]
         readout = weights[route[-1]][:1]
         if readout and sum(own[:1] == readout for own in weights) > 1:

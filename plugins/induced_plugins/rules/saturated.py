@@ -23,7 +23,8 @@ from induced_plugins.rules.shared.wording import (
 EXPLANATION = """
 Attention has less than a fifth of the entropy of even attention. Or a layer's outputs lie where its
 activation has less than 5% of its steepest slope: over half of them, shared between both ends, or
-over 90% at one end. Almost no gradient passes there.
+over 90% at one end. Almost no gradient passes there. For an activation that is a fault if the
+whole signal must pass it, and the shares are 60% and 98%. Otherwise it is a risk.
 
 The usual causes are large weights, and attention scores that are not divided by the root of the
 head size. `tune` shrinks the queries and keys, or the layer before the activation.
@@ -35,6 +36,7 @@ Ignore it in gates that are meant to start shut.
 ONE_HOT = 0.8
 # Half of a ReLU's units are off in a healthy layer, and by chance more in a narrow one.
 FLAT, FLAT_AT_BOTH_ENDS, _LEAST_NEURONS = 0.9, 0.5, 16
+_ALL_FLAT, _MOSTLY_FLAT = 0.98, 0.6  # starts trained at 0.94 and at 0.56, and failed at 0.83
 # Mending also takes in what is near a limit, and goes well inside it.
 _SHARP, _SOFT, _HALF_FLAT = 3 / 4 * ONE_HOT, 3 / 8 * ONE_HOT, FLAT_AT_BOTH_ENDS / 2
 _PASSES = 8
@@ -70,7 +72,8 @@ def find(profile: Profile) -> Iterator[Finding]:
             f"after it is flat, so almost no gradient passes.{and_others(len(found), 'layer')}"
         )
         first = at_signal(profile, found[0], "saturated", message, share, fix)
-        yield grade(first, is_passed[found].any())
+        is_far = (columns["flat"] > _ALL_FLAT) | (columns["flat_at_both_ends"] > _MOSTLY_FLAT)
+        yield grade(first, (is_passed & is_far)[found].any())
 
 
 def _ways_to(profile: Profile, at: int) -> list[int]:

@@ -18,8 +18,8 @@ from induced_plugins.rules.shared.route import (
 )
 
 EXPLANATION = """
-At some layer the variance is below 1e-4 times that of the first. Signals that differ 100-fold need
-more than one learning rate.
+At some layer the variance is below 1e-6 times that of the first. Below 1e-4, that is a risk, since
+signals that differ 100-fold need more than one learning rate.
 
 The usual causes are a weight scale that does not suit the activation, as PyTorch's default does not
 at depth, and one layer that is out of scale. `tune` brings such a layer back to the scale of its

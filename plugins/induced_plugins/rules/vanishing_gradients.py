@@ -10,13 +10,13 @@ from induced_plugins.rules.shared.route import (
 )
 
 EXPLANATION = """
-At some layer the squared gradient is below 1e-4 times that at the last. Early layers then take far
-smaller steps than late ones.
+At some layer the squared gradient is below 1e-6 times that at the last. Below 1e-4, that is a risk.
+Early layers then take far smaller steps than late ones.
 
 The usual causes are weights that are too small for the activation, and saturated activations.
 `tune` mends it as it does `vanishing`.
 
-Ignore it if it is only just past the limit and you use Adam, which evens out steps.
+Ignore a risk if you use Adam, which evens out steps.
 """
 
 

@@ -19,7 +19,6 @@ from induced_plugins.frameworks.pytorch.trail import Trail
 
 _QUERIES = 32  # of each head, from which fused attention's weights are computed again
 _HEADS = 4
-_MADE_HERE = "a layer that is made in the forward pass"
 _SMALL = 2**15  # entries; on fewer, NumPy's calls are the quicker
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -68,6 +67,7 @@ class Observer(Quiet):
         self.recording, self.graph, self.loss_scale = recording, recording.graph, loss_scale
         self.is_recording, self.has_met_float16 = True, False
         self.strays: dict[torch.Tensor, torch.Tensor | None] = {}  # with the gradient they had
+        self.drawn: list[torch.Tensor] = []  # parameters that were made during the pass
         self.custom = CustomFunctions()
         self._nodes: dict[int, tuple[weakref.ref[torch.Tensor], Any]] = {}
         self._trail = Trail()
@@ -142,9 +142,10 @@ class Observer(Quiet):
         self.graph.normalises_rows |= "batch_norm" in name
         tensors = [*tensors_in(args), *tensors_in(keywords)]
         writes = function.writes or keywords.get("inplace")
-        is_drawn = name.endswith(("uniform", "normal")) and self.is_recording
-        if is_drawn and any(t.requires_grad and t.is_leaf and not self.node_of(t) for t in tensors):
-            self.recording.strays[_MADE_HERE] = tuple(tensors[0].shape)
+        if name.endswith(("uniform", "normal")) and self.is_recording:
+            self.drawn += [
+                t for t in tensors if t.requires_grad and t.is_leaf and not self.node_of(t)
+            ]
         if function.is_fresh or _is_transformed() or not (self.is_recording or self.custom.nodes):
             return func(*args, **keywords)
         if name == "embedding" or name == "embedding_bag":

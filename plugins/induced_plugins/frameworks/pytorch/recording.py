@@ -37,6 +37,8 @@ def record_pass(
     keep_loops_differentiable(model)
     try:
         _both_ways(observer, model, parameters, batch, seed)
+        for tensor in [tensor for tensor in observer.drawn if tensor.grad is not None][:1]:
+            recording.strays["a layer that is made in the forward pass"] = tuple(tensor.shape)
     finally:
         for tensor, gradient in observer.strays.items():
             tensor.grad = gradient
