@@ -121,7 +121,8 @@ def _from_transformers(kind, task, class_name):
     if task == "IMAGE_CLASSIFICATION":
         config.num_labels = 10
         size = getattr(config, "image_size", PIXELS)
-        x, y = _images(size if isinstance(size, int) else size[0], 10)
+        size = size if isinstance(size, int) else size[0]
+        x, y = _images(size if size <= MOST_PIXELS else PIXELS, 10)
         x = {"pixel_values": x}
     else:
         own = {name for name, value in config.to_dict().items() if not isinstance(value, list)}
@@ -182,4 +183,4 @@ def steps_to_learn(model, x, y):
                 return step
         return math.inf
 
-    return min(map(steps_at, (1e-3, 1e-4)))
+    return steps if (steps := steps_at(1e-3)) < math.inf else steps_at(1e-4)

@@ -67,7 +67,7 @@ def is_confirmed(model, x, y):
     )
 
 
-def examine(case, known, folder):
+def examine(case, known, folder, confirm):
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
     warnings.simplefilter("ignore")
@@ -88,7 +88,7 @@ def examine(case, known, folder):
         for optimiser in _starts.OPTIMISERS:
             is_known = optimiser in known
             found[optimiser] = known[optimiser] if is_known else _starts.accuracy(case, optimiser)
-    elif "fault" in found and not isinstance(profile, str):
+    elif "fault" in found and ("fails" in known or confirm):
         found["fails"] = known["fails"] if "fails" in known else is_confirmed(*case.build())
     return found
 
@@ -126,6 +126,9 @@ def main():
     parser.add_argument("--half", choices=("fit", "report"), default="fit")
     parser.add_argument("--part", choices=("stock", "starts"))
     parser.add_argument("--profiles", type=Path, help="reuse measurements, if only rules changed")
+    parser.add_argument(
+        "--confirm", action="store_true", help="train stock models with a new fault"
+    )
     parser.add_argument("--save", action="store_true", help="make these verdicts the record")
     asked = parser.parse_args()
     record = json.loads(RECORD.read_text()) if RECORD.exists() else {}
@@ -140,7 +143,10 @@ def main():
         asked.profiles.mkdir(exist_ok=True)
     groups, now = {}, {}
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        jobs = [pool.submit(examine, c, record.get(key_of(c), {}), asked.profiles) for c in cases]
+        jobs = [
+            pool.submit(examine, c, record.get(key_of(c), {}), asked.profiles, asked.confirm)
+            for c in cases
+        ]
         for key, job in zip(map(key_of, cases), jobs):
             if (found := job.result()) is None:
                 continue

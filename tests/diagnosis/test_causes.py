@@ -195,3 +195,29 @@ def test_a_loud_head_is_not_excused_by_luck():
     model[4].weight.data *= 100
     guessed = model(torch.tensor(X[:4])).argmax(1)
     assert codes(induced.diagnose(model, X[:4], guessed)) == {"overconfident"}
+
+
+def test_a_softmax_over_parameters_mixes_no_rows():
+    blend = Apply(lambda x, shares: x * shares.softmax(-1)[0], shares=torch.zeros(3))
+    assert not induced.diagnose(nn.Sequential(mlp(2), nn.BatchNorm1d(10), blend), X).findings
+
+
+def test_a_table_of_positions_may_come_first():
+    def embed(ids, places, tokens):
+        return places[(ids >= 0).cumsum(1)] + tokens[ids]
+
+    tables = Apply(embed, places=torch.randn(9, 20), tokens=torch.randn(16, 20))
+    assert not induced.diagnose(nn.Sequential(tables, mlp(2)), torch.randint(16, (4, 8))).findings
+
+
+def test_a_large_part_that_this_batch_does_not_use_is_a_risk():
+    class TwoTowers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.text, self.image = mlp(2), mlp(4)
+
+        def forward(self, text, image=None):
+            return self.text(text) + (0 if image is None else self.image(image))
+
+    found = induced.diagnose(TwoTowers(), X)
+    assert [(f.code, f.severity) for f in found.findings] == [("unseen", "risk")]

@@ -173,6 +173,7 @@ class Profile:
     averages_draws: bool = False  # figures are means over draws, which rare draws can carry
     loss: Loss | None = None
     unseen_share: float = 0.0  # of the parameters
+    unseen_share_in_use: float = 1.0  # of those that this batch uses, where that is known
     notes: tuple[str, ...] = ()  # the parts that were not seen
     unmeasured: Mapping[str, str] = field(default_factory=dict)  # why, by a name in MEASURES
     sources: Mapping[str, str] = field(default_factory=dict)  # "theory", "draws" or "values"

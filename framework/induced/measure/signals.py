@@ -247,7 +247,9 @@ class SignalTable:
             # The readout may well be 0, and so may all that leads from a second input.
             figures = ([self.rows[at][c] for at in route] for c in ("log_variance", "log_distance"))
             losses = loses_input(next(figures), next(figures), differ and number == 0)
-            lost.update(route[i] for i in np.flatnonzero(losses[:-1]))
+            # A table of positions is the same for every row, and the next sum brings the tokens.
+            returns = [self.rows[at]["log_distance"] > -math.inf for at in route[1:]]
+            lost.update(route[i] for i in np.flatnonzero(losses[:-1]) if not returns[i])
         first = min((at for at in lost if self.rows[at]["is_judged"]), default=len(self.rows))
         for row in self.rows[first:]:
             row["dead"] = 1.0

@@ -32,7 +32,7 @@ from induced.measure.profile import (
 from induced.measure.signals import Row
 from induced.measure.standardising import standardising, widest_column
 from induced.measure.step import Step
-from induced.measure.unseen import trained_in_words, unseen_in_words, unseen_share
+from induced.measure.unseen import trained_in_words, unseen_in_words, unseen_shares
 from induced.training.dependence import normalises_rows
 
 _DRAWS = range(3, 16)
@@ -117,9 +117,9 @@ def _profile(
     unmeasured = {} if any(inputs_differ(batch)) else dict(ONE_ROW)
     unmeasured |= {} if starts.is_random else {"fluctuation": _ONE_START}
     unmeasured |= {} if first.sees_memory else {"uninitialised": _ONE_START}
-    share, facts = 0.0, step.facts(starts.is_trained)
+    shares, facts = (0.0, 0.0), step.facts(starts.is_trained)
     if first.recording:
-        share = unseen_share(parameters, signals, first.recording)
+        shares = unseen_shares(parameters, signals, first.recording)
         notes = [*notes, *unseen_in_words(parameters, signals, first.recording)]
         unmeasured |= (
             _OF_FEW_VALUES if _normalises_few_values(first.recording.graph, batch.rows) else {}
@@ -138,7 +138,8 @@ def _profile(
         rows=batch.rows,
         rows_given=Batch.of(asked.x).rows,
         loss=first.loss if asked.loss or asked.step else typical_loss([d.loss for d in draws]),
-        unseen_share=share,
+        unseen_share=shares[0],
+        unseen_share_in_use=shares[1],
         notes=tuple(notes),
         unmeasured=unmeasured,
         sources=dict.fromkeys(figures, "draws" if starts.is_random else "values"),

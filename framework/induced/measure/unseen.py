@@ -24,9 +24,22 @@ def _is_unseen(path: str, row: Row, recording: Recording) -> bool:
     return not is_opened or row["learning"] in ("not reached", "other output")
 
 
-def unseen_share(parameters: dict[str, Row], signals: list[Row], recording: Recording) -> float:
-    """By entries or by matrices, whichever is more, so that one large table hides nothing."""
+def unseen_shares(
+    parameters: dict[str, Row], signals: list[Row], recording: Recording
+) -> tuple[float, float]:
+    """Of the whole model, and of the part that this batch uses."""
+    graph = recording.graph
     judged = {path: row for path, row in parameters.items() if row["judged"]}
+    in_use = {
+        path: row
+        for path, row in judged.items()
+        if path in graph.used or path in graph.hidden or row["learning"] != "not reached"
+    }
+    return _share(judged, signals, recording), _share(in_use, signals, recording)
+
+
+def _share(judged: dict[str, Row], signals: list[Row], recording: Recording) -> float:
+    """By entries or by matrices, whichever is more, so that one large table hides nothing."""
     unseen = {path for path, row in judged.items() if _is_unseen(path, row, recording)}
     if recording.graph.is_routed:
         # An expert that the batch does not reach is like one that it does.

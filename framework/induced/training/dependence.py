@@ -170,7 +170,8 @@ def normalises_rows(graph: Graph, rows: int) -> bool:
     used = {parent for node in graph.nodes if node.size > 1 for parent in node.parents}
     for node in reversed(graph.nodes):
         used.update(node.parents if node in used else ())
-    if any(n.kind == "softmax" and n.key_axis in (0, -len(n.shape)) for n in graph.nodes):
+    softmaxes = (node for node in graph.nodes if node.kind == "softmax" and node.is_signal)
+    if any(node.key_axis in (0, -len(node.shape)) for node in softmaxes):
         return False
     return graph.normalises_rows or any(
         node.is_unopened

@@ -39,7 +39,7 @@ freeze it or leave it out of `only`.
 _LIMITS = {
     "thrown away": (0.05, 0.2),
     "never used": (0.05, 0.2),
-    "only chooses": (0, 0.5),
+    "only chooses": (0, 0.9),
     "not in the loss": (0, math.inf),
 }
 
