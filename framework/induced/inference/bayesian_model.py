@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -234,7 +236,8 @@ def _standardised(site: dict[str, Any]) -> Any:
     if site["name"].endswith(_STANDARDISED) or site["is_observed"]:
         return None
     if kind is dist.Normal:
-        return LocScaleReparam(centered=0)
+        scales = site["infer"].get("scales")
+        return LocScaleReparam(centered=0) if scales is None else partial(_half_centred, scales)
     return TransformReparam() if kind is dist.TransformedDistribution else None
 
 
@@ -273,3 +276,11 @@ def _no_parameter(name: str) -> InducedError:
         f"The network draws {name}, which is no weight that NUTS can infer. posterior takes a "
         "network with no dropout."
     )
+
+
+def _half_centred(scales: Any, name: str, law: Any, _: None) -> tuple[None, jax.Array]:
+    """With all of a weight's scale in its site, the prior is a funnel. With none of it, the
+    likelihood is one, wherever the data fix the weight. The root of it lies between."""
+    root = jnp.broadcast_to(jnp.sqrt(jnp.abs(scales)), law.shape())
+    value = numpyro.sample(name + _STANDARDISED[0], dist.Normal(0, root).to_event())
+    return None, value / root * jnp.sqrt(law.variance)

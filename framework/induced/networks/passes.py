@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
+from numpyro import handlers
 from numpyro.distributions.transforms import AffineTransform
 
 from induced.core import limits
@@ -190,7 +191,8 @@ class ModelPass(Pass):
 
     def scaled(self, site: str, variance: Any, shape: Shape, unit: Any, scales: Any) -> jax.Array:
         # The site that is sampled does not depend on the scales, which spares NUTS a funnel.
-        unscaled = self.parameter(site + UNSCALED, variance, shape, unit)
+        with handlers.infer_config(config_fn=lambda _: {"scales": scales}):
+            unscaled = self.parameter(site + UNSCALED, variance, shape, unit)
         return jnp.asarray(numpyro.deterministic(site, unscaled * scales))
 
     def noise(self, site: str, distribution: Any, off: Any) -> jax.Array:
