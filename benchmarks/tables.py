@@ -40,6 +40,7 @@ TASKS = [
 def load(table, column):
     options = {"scaled": False} if table == "diabetes" else {}
     frame = getattr(datasets, f"load_{table}")(as_frame=True, **options).frame
+    frame = frame[::2] if table == "digits" else frame  # scikit-learn's process is slow on more
     y = frame[column].to_numpy(float) if column else frame["target"].to_numpy(str)
     return frame.drop(columns=[column, "target"], errors="ignore").to_numpy(float), y
 

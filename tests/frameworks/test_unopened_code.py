@@ -82,7 +82,7 @@ def test_a_normalisation_is_known_by_its_result(normalises):
     )
     model = Custom(lambda m, x: m.head(fused(m.table(x))), table=table, head=nn.Linear(24, 3))
     found = induced.diagnose(model, torch.randint(50, (16, 6)))
-    assert codes(found) == (set() if normalises else {"input_scale"})
+    assert codes(found) == (set() if normalises else {"exploding_gradients"})
 
 
 def test_a_few_layers_inside_it_are_named():

@@ -222,3 +222,16 @@ def test_wine_gets_probabilities_as_good_as_logistic_regressions():
 def test_counts_that_are_all_0_do_not_prove_a_rate_of_0():
     gp = induced.gaussian_process(NET, X, 0 * COUNTS, likelihood=POISSON)
     assert not gp.rescaled and (gp.predict(NEW, exposure=1.0)["y_mean"] > 1e-3).all()
+
+
+def test_a_long_table_is_searched_on_some_rows_and_fitted_on_all(monkeypatch):
+    monkeypatch.setattr("induced.inference.latent_process._MOST_WORK", 20**3)
+    x = np.random.default_rng(0).normal(size=(40, 1))
+    y, net = (
+        np.random.default_rng(1).poisson(np.exp(x[:, 0])),
+        induced.network("mlp", depth=1, cb=0.1),
+    )
+    gp = induced.gaussian_process(net, x, y, learn="cw", likelihood="poisson")
+    fixed = induced.gaussian_process(gp.net, x, y, likelihood="poisson")
+    assert gp.net.options["cw"] != net.options["cw"]
+    assert gp.log_evidence == pytest.approx(fixed.log_evidence, abs=1e-3)

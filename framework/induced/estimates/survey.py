@@ -21,7 +21,7 @@ from induced.sampling.sampler import Draws, Request, Sampler, plan_of
 
 CHAINS = 4
 _REQUEST = Request(watch=signal_statistics, finish=output_statistics)
-_BRIEF = 2e8  # nanoseconds of draws; unoptimised, they then lose less than compiling gains
+_BRIEF = 0.2  # seconds of draws; unoptimised, they then lose less than compiling gains
 
 
 def choose_rows(inputs: Inputs, count: int) -> Inputs:
@@ -125,7 +125,7 @@ def survey(
     """`draws` for each of four chains; None for as many as take a few seconds."""
     root, x = with_a_tap(root, inputs.values), inputs.values
     draws = draws or affordable_draws(root, x, _REQUEST, 4 / CHAINS, range(16, 500))
-    is_brief = CHAINS * draws * plan_of(root, x, _REQUEST).tally.cost < _BRIEF
+    is_brief = affordable_draws(root, x, _REQUEST, _BRIEF / CHAINS, range(draws)) == draws
     request = dataclasses.replace(_REQUEST, level=0 if is_brief else 1)
     drawn, sampler, problems = draw_in_range(root, x, request, draws, CHAINS, seed, progress)
     joined = {key[1]: v.reshape(-1, *v.shape[2:]) for key, v in drawn.items()}

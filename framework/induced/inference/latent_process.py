@@ -1,6 +1,6 @@
 """A Gaussian process under any likelihood, by a Gaussian approximation of its posterior."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from induced.inference.factors import Approximation, Factors
 from induced.inference.noise import no_noise
 from induced.inference.predictor import Predictor, Update, checked_kernel
 from induced.inference.propagation import propagation
-from induced.inference.rescaling import latent_rescaling
+from induced.inference.rescaling import Rescaling, latent_rescaling
 from induced.inference.variational import variational
 from induced.networks.inputs import Inputs
 from induced.networks.likelihood import Likelihood, class_probabilities, log_density
@@ -32,6 +32,8 @@ from induced.theory.kernels import kernel_values
 _POINTS = 2048  # of f, for each row
 _DRAWS = 4096  # of y: the share that a 95% interval holds is then good to 0.35%
 _ROWS_AT_ONCE = 256
+# Outputs times rows cubed, in each of the search's fits. More rows hardly move what is learnt.
+_MOST_WORK = 1e9
 _LOG_TEMPERATURE = 0.5  # its standard deviation before any data
 
 
@@ -158,6 +160,31 @@ def latent_process(net: Network, data: Data, names: list[str]) -> LatentProcess:
         constant, own = density.best_constant()
     is_relative = data.classes is not None and data.outputs > 1 and density.is_relative(own)
     rescaling = latent_rescaling(checked_kernel(net, data), data, constant)
+    fitted = trial = _fitter(data, density, rescaling, constant, is_relative)
+    part, most = data, round((_MOST_WORK / data.outputs) ** (1 / 3))
+    if len(data.y) > most:
+        part = data.take(np.sort(np.random.default_rng(0).choice(len(data.y), most, replace=False)))
+        trial = _fitter(part, Density(part), rescaling, constant, is_relative)
+
+    def objective(net: Network, rows: Inputs, own: Array) -> tuple[float, Array, Array]:
+        found = trial(net, rows, own)
+        return found.log_evidence, found.product.by_kernel(), found.by_parameters
+
+    net, features, own = ascend(objective, net, part.inputs, names, own, data.classes is not None)
+    fit = fitted(net, scaled(data.inputs, features), own)
+    if not fit.is_settled:
+        warn(
+            f"The approximation ({fit.name}) did not converge, so the result may be far from the "
+            "posterior. Standardise x, or use a narrower prior."
+        )
+    bound, parameters = fit.log_evidence - density.log_prior(own), density.parameters(own)
+    gp = LatentProcess(net, data, rescaling, np.zeros((1, 1)), features, parameters, bound, fit)
+    return gp._tempered() if data.classes is not None and "cw" in names else gp
+
+
+def _fitter(
+    data: Data, density: Density, rescaling: Rescaling, constant: Array, is_relative: bool
+) -> Callable[[Network, Inputs, Array], Approximation]:
     # As if each row had shown the best constant, to within what matters: no likelihood overflows.
     precision = np.broadcast_to((rescaling.scale / data.unit) ** 2, density.shape)
     factors = Factors(
@@ -183,20 +210,7 @@ def latent_process(net: Network, data: Data, names: list[str]) -> LatentProcess:
         factors = found.product.factors
         return found
 
-    def objective(net: Network, rows: Inputs, own: Array) -> tuple[float, Array, Array]:
-        found = fitted(net, rows, own)
-        return found.log_evidence, found.product.by_kernel(), found.by_parameters
-
-    net, features, own = ascend(objective, net, data.inputs, names, own, data.classes is not None)
-    fit = fitted(net, scaled(data.inputs, features), own)
-    if not fit.is_settled:
-        warn(
-            f"The approximation ({fit.name}) did not converge, so the result may be far from the "
-            "posterior. Standardise x, or use a narrower prior."
-        )
-    bound, parameters = fit.log_evidence - density.log_prior(own), density.parameters(own)
-    gp = LatentProcess(net, data, rescaling, np.zeros((1, 1)), features, parameters, bound, fit)
-    return gp._tempered() if data.classes is not None and "cw" in names else gp
+    return fitted
 
 
 @jax.jit
