@@ -17,7 +17,15 @@ CACHE = TESTS.parent / ".jax_cache"
 
 # Unoptimised code compiles in under half the time, and runs about four times slower. That pays,
 # but for these, which run long chains and wide networks, or compare bits with another process's.
-_OPTIMISED = ("cli/test_commands.py", "files", "gaussian", "inference", "sampling", "test_docs.py")
+_OPTIMISED = (
+    "cli/test_commands.py",
+    "files",
+    "gaussian",
+    "inference",
+    "sampling",
+    "test_docs.py",
+    "tuning/test_calibrate.py",
+)
 
 # Half of the suite's time is compilation, which these shorten.
 _XLA_FLAGS = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"

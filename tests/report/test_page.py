@@ -40,7 +40,7 @@ def test_the_page_reads_on_a_phone_inside_a_notebook(tmp_path, x):
     if not browser:
         assert not os.environ.get("CI"), "CI must run this test"
         pytest.skip("needs chromium on PATH, or its path in CHROMIUM")
-    diagnosis = induced.diagnose(induced.network("mlp", depth=3, cw=1e-4), x, draws=64)
+    diagnosis = induced.diagnose(induced.network("mlp", depth=3, cw=1e-6), x, draws=64)
     host = tmp_path / "notebook.html"
     cell = f'<meta charset="utf-8"><div style="width:360px">{diagnosis._repr_html_()}</div>'
     host.write_text(cell + MEASURE, encoding="utf-8")

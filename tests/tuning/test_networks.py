@@ -95,6 +95,7 @@ def test_a_centred_target_gets_no_bias_from_rounding():
     assert induced.calibrate(net, x, (y - y.mean()) / y.std()).options["cb"][-1] == 0
 
 
+@pytest.mark.optimised
 def test_calibration_for_classes():
     y = load_wine().target
     net = induced.network("mlp", width=64, outputs=3)
