@@ -20,6 +20,9 @@ class Net(nn.Module):
 
 module = Net()
 
+def faint():
+    return nn.Sequential(nn.Linear(4, 16, bias=False), nn.Linear(16, 3)), torch.randn(8, 4) / 100
+
 def with_batch():
     return Net(), torch.randn(8, 4), torch.arange(8) % 3
 
@@ -102,3 +105,8 @@ def test_bad_input(cli, words, message):
     status, _, err = cli("report", *words)
     assert status == 2 and message in err and err.count("\n") == 1
     assert Path("models.py").read_text() == MODELS and not Path("report.html").exists()
+
+
+def test_a_risk_fails_only_when_that_is_asked(cli):
+    words = "report", "--model", "models.py:faint"
+    assert (cli(*words, "--strict")[0], cli(*words, "--fail-on", "risk")[0]) == (0, 1)

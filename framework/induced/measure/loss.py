@@ -192,7 +192,8 @@ def _categorical(f: Array, y: Array | None, words: str, padding: Padding) -> Los
     allowed = logits > -1e4 * (1 + np.abs(logits.max(axis=1, keepdims=True)))  # not masked out
     top = logits.max(axis=1)
     totals = np.log(np.exp(logits - top[:, None]).sum(axis=1)) + top
-    at_random, even = float(np.mean(totals - logits.mean(axis=1, where=allowed))), math.log(classes)
+    means = logits.sum(axis=1, where=allowed) / allowed.sum(axis=1)
+    at_random, even = float(np.mean(totals - means)), math.log(classes)
     if y is None:
         return Loss("categorical", at_random, even, _ANY_CLASS, at_random - even)
     first = float(np.mean(totals - logits[np.arange(len(rows)), labels.ravel()[rows]]))
