@@ -97,13 +97,9 @@ def find_learning(
         if moves(first, path) or moves(awake, path):
             return "now" if moves(first, path) else "after a step"
         if path in connected:
-            return (
-                "zero factors"
-                if moves(freed, path)
-                else "underflows"
-                if has_faded
-                else "not reached"
-            )
+            if moves(freed, path):
+                return "zero factors"
+            return "underflows" if has_faded else "not reached"
         if path in graph.hidden and path not in graph.used:
             return "not reached"
         if path in graph.frozen:

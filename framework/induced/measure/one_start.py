@@ -89,9 +89,9 @@ def measure_start(
     trained = trained_among(in_order, start.value) if scope.tells_trained else frozenset()
     for path in trained:
         rows[path]["trained"] = True
-    settled = {p for p, row in rows.items() if row.get("trained") or not row["trainable"]}
+    settled = {*trained, *first.graph.frozen, *(p for p in rows if not rows[p]["trainable"])}
     table, *later = (
-        SignalTable(recording, scope.only, differ, settled | first.graph.frozen)
+        SignalTable(recording, scope.only, differ, settled)
         for recording in dict.fromkeys([first, learning.recordings[-1]])
     )
     signals = dict(zip(table.keys, table.rows))

@@ -152,8 +152,8 @@ def _profile(
 def _normalises_few_values(graph: Graph, rows: int) -> bool:
     """Two values become -1 and 1, and pass no gradient."""
     norms = (node for node in graph.nodes if node.kind == "norm" and len(node.shape) > 1)
-    are_few = any(node.size == rows * max(node.shape[1:]) for node in norms)
-    return rows < Profile.ENOUGH_ROWS and are_few and normalises_rows(graph, rows)
+    are_few = (node.size == rows * max(node.shape[1:]) for node in norms)
+    return rows < Profile.ENOUGH_ROWS and any(are_few) and normalises_rows(graph, rows)
 
 
 def _over_draws(rows: Sequence[Row]) -> Row:

@@ -35,7 +35,7 @@ place, but cannot centre the data.
 Ignore a risk if you use Adam, and know the model to train on such data.
 """
 _ONE_COLUMN = 1 - SQUEEZE  # of the mean square of x; the others then differ as little as that
-_UNLIKE = 100  # pixels of 0 to 1 are 20 times off standardised ones, and fine-tune well
+_UNLIKE = 100  # pixels of 0 to 1 are up to 20 times off standardised ones
 _HOPELESS = 1e-5, 1e3  # starts failed below the first; pixels of 0 to 255 are past the second
 
 

@@ -34,7 +34,7 @@ scored against random classes.
 EXCESS_LOSS = 3.0
 _MENDED_LOSS = EXCESS_LOSS / 100  # a head that must shrink may as well start at chance
 _HALVINGS = 16
-_HOPELESS = 2 * EXCESS_LOSS  # no usual initialiser of a head comes near it
+_HOPELESS = 2 * EXCESS_LOSS  # a head of variance 1 is past it
 _TINY = 1e-3  # of y's mean square; Adam's usual step moves an output further than such a y spans
 
 
@@ -60,11 +60,9 @@ def find(profile: Profile) -> Iterator[Finding]:
 
 def _fix(profile: Profile) -> str:
     advice, readout = profile.advice, profile.routes[0][-1]
-    if not profile.has_values:
-        return advice.recentre() if is_offset(profile, readout) else advice.soften()
-    if _silent_loss(profile) < _TINY:
+    if profile.has_values and _silent_loss(profile) < _TINY:
         return "y = (y - y.mean(axis=0)) / y.std(axis=0)  # by the whole training set's figures"
-    if not (_last_weights(profile, readout) or _scalars(profile)):
+    if profile.has_values and not (_last_weights(profile, readout) or _scalars(profile)):
         return "# no parameter sets their size, so lower the fixed factor on the logits"
     return advice.recentre() if is_offset(profile, readout) else advice.soften()
 

@@ -26,7 +26,7 @@ from induced_plugins.rules.shared.grading import grade
 from induced_plugins.rules.shared.wording import at_signal, number
 
 HEALTHY_GAIN = np.log(Profile.HEALTHY_GAIN)
-HOPELESS_GAIN = np.log(1e6)  # in benchmarks/error_rates.py, every start past it failed under SGD
+HOPELESS_GAIN = np.log(1e6)  # of the starts that it was set on, all past it failed under SGD
 FIRST_VARIANCE = (1e-3, 100.0)  # activations bend at a scale of about 1
 # A table's rows are moved directly, and libraries draw them with a spread of 0.01 to 1.
 _LEAST_TABLE = 5e-5
@@ -177,9 +177,9 @@ class Route:
 
 
 def routes(profile: Profile) -> Iterator[Route]:
+    columns = profile.columns  # where a norm undoes a fall, there is none to excuse
+    may_shrink = columns["after_pooling"] | (columns["opens"] & ~columns["feeds_norm"])
     for positions in map(np.array, filter(None, profile.routes)):
-        columns = profile.columns  # where a norm undoes a fall, there is none to excuse
-        may_shrink = columns["after_pooling"] | (columns["opens"] & ~columns["feeds_norm"])
         yield Route(profile, positions, may_shrink[positions])
 
 
