@@ -29,6 +29,8 @@ from .graph.batch import Batch as Batch
 from .graph.graph import Graph as Graph
 from .graph.graph import WeightUse as WeightUse
 from .graph.recording import Recording as Recording
+from .growth.scaling import Scaling as Scaling
+from .growth.scaling import scaling as scaling
 from .inference.gaussian_process import gaussian_process as gaussian_process
 from .inference.gradient_flow import gradient_flow as gradient_flow
 from .inference.posterior import posterior as posterior

@@ -42,6 +42,10 @@ class Adapter:
     # named `model`, without importing induced. It begins the text of `induced.initialisers`.
     access_code: ClassVar[str]
 
+    # Python that defines `regrouped(model, optimizer, factors)` for `scaling`, which returns an
+    # optimiser whose rate and epsilon are multiplied by the pair `factors[path]`. It is optional.
+    optimiser_code: ClassVar[str] = ""
+
     # Whether `building` can show what a factory leaves uninitialised.
     marks_memory: ClassVar[bool] = False
 

@@ -228,7 +228,7 @@ class _Program:
         self.signals = [
             n
             for n in carrying
-            if n in named or (n.layer and (n.layer == "map" or not n.superseded))
+            if n in named or n.rescales or (n.layer and (n.layer == "map" or not n.superseded))
         ]
         last = {
             n.argument: n

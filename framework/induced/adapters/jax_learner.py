@@ -63,8 +63,9 @@ class JaxLearner(Learner):
 
     def holding(self) -> Holding:
         held = [self._start[path] for path in jax.tree.leaves(self._optimiser[1])]
-        count, rate = self._peak
-        return Holding(rate, count > 0, min(8 * value.dtype.itemsize for value in held))
+        count, rate, normalises = self._peak
+        bits = min(8 * value.dtype.itemsize for value in held)
+        return Holding(rate, count > 0, bits, normalises=normalises)
 
     def evaluate(self, item: int, seed: int) -> tuple[float, Array | None]:
         loss, result = self._forward(self._values, self._arrays(item), jax.random.key(seed))
@@ -84,6 +85,12 @@ class JaxLearner(Learner):
     def change(self) -> tuple[float, float]:
         moved, size, still, pushed = map(float, _change(self._start, self._values, self._gradients))
         return math.sqrt(moved / size) if size else math.nan, still / max(pushed, 1)
+
+    def values(self) -> dict[str, Array]:
+        return {path: to_numpy(value) for path, value in self._values.items()}
+
+    def start_from(self, values: Mapping[str, Array]) -> None:
+        self._start = self._adapter.cast(values)
 
     def _arrays(self, item: int) -> list[Any]:
         own = self._task.items[item]
@@ -147,11 +154,11 @@ class JaxLearner(Learner):
         return jax.jit(update)
 
     @functools.cached_property
-    def _peak(self) -> tuple[int, float]:
-        """The count at which steps are largest, and the rate there. optax does not tell, so both
-        are read from its first step on a constant gradient."""
+    def _peak(self) -> tuple[int, float, bool]:
+        """The count at which steps are largest, the rate there, and whether it normalises them.
+        optax does not tell, so all are read from its first step on a constant gradient."""
         if hasattr(told := self._optimiser[0], "peak_rate"):
-            return int(told.warms_up), told.peak_rate
+            return int(told.warms_up), told.peak_rate, True
         zeros = {path: jnp.zeros(value.shape) for path, value in self._start.items()}
         state = self._optimiser[0].init(self._tree(zeros))
 
@@ -162,7 +169,8 @@ class JaxLearner(Learner):
 
         count = max(_COUNTS, key=lambda count: size(count, _TRIAL_GRADIENT))
         whole, half = size(count, _TRIAL_GRADIENT), size(count, _TRIAL_GRADIENT / 2)
-        return count, float(f"{whole / _TRIAL_GRADIENT if half < 0.75 * whole else whole:.3g}")
+        normalises = half >= 0.75 * whole
+        return count, float(f"{whole if normalises else whole / _TRIAL_GRADIENT:.3g}"), normalises
 
 
 class _NoLoss(Exception):

@@ -1,7 +1,7 @@
 """What `induced` needs from a library to try out a user's training step."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -51,6 +51,7 @@ class Holding(NamedTuple):
     lacking: tuple[str, ...] = ()  # trainable parameters that no optimiser is seen to hold
     foreign: int = 0  # tensors that it holds, and that neither the model nor the loss does
     is_partial: bool = False  # some trainable parameters are not its own
+    normalises: bool = True  # its steps do not grow with the gradient, as Adam's do not
 
 
 class Learner:
@@ -84,6 +85,14 @@ class Learner:
     def change(self) -> tuple[float, float]:
         """How far the weights have moved, beside their norm; and the share of the entries with a
         gradient that have not moved at all."""
+        raise NotImplementedError
+
+    def values(self) -> dict[str, Array]:
+        """For `scaling`: each parameter, as the steps have left it."""
+        raise NotImplementedError
+
+    def start_from(self, values: Mapping[str, Array]) -> None:
+        """For `scaling`: these stand in for the model's parameters from the next `started` on."""
         raise NotImplementedError
 
     @staticmethod

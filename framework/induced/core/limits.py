@@ -14,6 +14,7 @@ DRAWS_IN_MEMORY = 100_000_000
 MEMORY_SHARE = 0.75
 CACHE_BYTES = 250_000_000  # of compiled code
 REHEARSAL_STEPS = 10_000
+SIZES = 20  # of scaling
 REPORT_ROWS = 512
 KERNEL_ENTRIES = 10**12  # pairs of inputs, times pairs of positions
 KERNEL_CHUNKS = 1_000_000  # Dask's scheduler holds a task for each

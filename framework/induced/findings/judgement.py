@@ -23,7 +23,8 @@ class Judgement:
 
 
 def judge(profile: Profile) -> Judgement:
-    rules = offered_rules()
+    # One model has no growth, so that is not missed in its verdict.
+    rules = {n: r for n, r in offered_rules().items() if profile.growth or "growth" not in r.needs}
     lacks = {name: profile.lacks(rule.needs) for name, rule in rules.items()}
     found = {name: list(_run(name, rules[name], profile)) for name in rules if not lacks[name]}
     # A code has one meaning, whichever rule gives it.

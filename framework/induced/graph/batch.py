@@ -130,6 +130,7 @@ class Batch:
     pushes: Array | None = None  # the real loss's gradient in f, where that is known
 
     map_arrays = staticmethod(map_arrays)
+    to_numpy = staticmethod(to_numpy)
 
     @classmethod
     def of(cls, x: Any) -> "Batch":

@@ -84,6 +84,7 @@ class Node:
     is_bent: bool = False  # that function is an activation
     statistic: str | None = None  # "reduced", then "rooted": on its way to normalise a signal
     is_scores: bool = False  # a product of two signals, as attention's scores are
+    rescales: "Node | None" = None  # the layer whose output this is, times a constant
 
     @property
     def size(self) -> int:
@@ -239,7 +240,8 @@ class Graph:
 
     def _note_uses(self, node: Node, uses: Mapping[int, WeightUse]) -> tuple[str, ...]:
         paths: list[str] = []
-        for position, use in uses.items():
+        # The weight comes first, also where the operation takes its bias before it.
+        for position, use in sorted(uses.items(), key=lambda item: item[1].role != "weight"):
             operand = node.parents[position]
             if operand.sources and not operand.is_signal:
                 paths += operand.sources
@@ -308,6 +310,10 @@ class Graph:
         elif node.kind == "multiply" and signals[0].unmoved.layer == "pool":
             if node.size == signals[0].size:  # a sum becomes a mean
                 node.layer, signals[0].unmoved.superseded = "pool", True
+        elif node.kind == "multiply" and len(signals) == 1 and node.size == signals[0].size:
+            before = signals[0].unmoved
+            if not any(other.varying_axes for other in others):
+                node.rescales = before if before.layer else before.rescales
         elif node.kind == "add":
             self._find_sum(node, signals, others)
         elif node.kind == "reduce" and node.size > 1:

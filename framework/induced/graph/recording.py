@@ -23,6 +23,7 @@ class Reading:
     log_distance: float
     log_angle: float
     is_finite: bool
+    entries: Array  # from the same places in every pass
     log_gradient: float = math.nan  # of its squared norm
     gradient_is_finite: bool = True
     log_memory: float = math.nan
@@ -59,7 +60,7 @@ class Recording:
     find_loss = staticmethod(loss_in)
 
     def signal(self, node: Node, value: Any) -> None:
-        """A node that is a layer, a join, a module's output, or f."""
+        """A node that is a layer, `rescales` one, is a join, a module's output, or f."""
         by_input = _inputs_first(node, value)
         real = self.padding.without(by_input)
         variance = reductions.log_mean_square(real)
@@ -73,7 +74,8 @@ class Recording:
             separation = reductions.log_separation(
                 by_input, self.rows, self.padding, node.layer == "map"
             )
-        reading = self.readings[node] = Reading(variance, *separation, is_finite)
+        entries = reductions.sample_entries(real)
+        reading = self.readings[node] = Reading(variance, *separation, is_finite, entries)
         if is_finite and node.neuron_axis is not None and node.size:
             labels = reductions.copies_among(reductions.sample_neurons(value, node.neuron_axis))
             reading.copy_labels = labels if labels.max() < len(labels) / 2 else None

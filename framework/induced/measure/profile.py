@@ -17,6 +17,7 @@ from induced.estimates.taps import Measurements
 from induced.graph.paths import owner
 from induced.training.dependence import Leak
 from induced.training.feed import Labels
+from induced.training.growth import Growth
 from induced.training.landscape import Landscape
 from induced.training.rehearsal import Rehearsal
 
@@ -108,7 +109,7 @@ _OF_THE_STEP = {
 }
 # What a rule may say that it needs.
 MEASURES = {name.removeprefix("log_") for name in (*SIGNAL_COLUMNS, *PARAMETER_COLUMNS)} | {
-    *("layers", "parameters", "signals", "routes", "loss", "on_route", "held_by"),
+    *("layers", "parameters", "signals", "routes", "loss", "on_route", "held_by", "growth"),
     *_OF_THE_STEP,
 }
 
@@ -190,6 +191,7 @@ class Profile:
     labels: Labels | None = None
     optimiser: Holding | None = None
     rehearsal: Rehearsal | None = None
+    growth: Growth | None = None  # from `scaling`, which measures smaller sizes of the model too
     predictive: PriorPredictive | None = None  # of a prior that was held against y
     at_taps: Measurements | None = None  # a network's draws, from which its page is drawn
 

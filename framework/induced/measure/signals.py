@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from induced.core.arrays import Array
 from induced.graph import reductions
 from induced.graph.graph import Node
 from induced.graph.paths import common_owner, is_inside, owner
@@ -58,6 +59,21 @@ class SignalTable:
             seen[name] += 1
             keys.append((*name, seen[name]))
         return keys
+
+    def entries(self) -> list[Array]:
+        """By row, a sample of what it passes on, after any constant factor on all of it."""
+        readings, consumers = self.recording.readings, self.topology.consumers
+        found: list[Array] = []
+        for node, end in zip(self._position, [*list(self._position.values())[1:], len(self.rows)]):
+            last = onward = node
+            while len(consumers[onward]) == 1:
+                onward = consumers[onward][0]
+                if onward.unmoved.rescales is node and onward in readings:
+                    last = onward
+                elif onward.unmoved is not last:
+                    break
+            found += [readings[last].entries] * (end - len(found))
+        return found
 
     @property
     def ends_in_activation(self) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -153,18 +153,23 @@ class Step:
             return None
         return guess_for(loss.likelihood, recording.f, self.y, self.measured.is_squashed)
 
-    def _landscape(self, f: Array) -> Landscape | None:
+    def loss_at(self) -> Callable[[Array], tuple[float, Array]] | None:
+        """The loss and its gradient for other outputs, where it can be tried on those."""
         y, guess, real = self.y, None if self.real else self._guess(), self.real
-        if guess and y is not None and len(y) == len(f):
-            loss_at = lambda f: guess(f, y[: len(f)])  # noqa: E731
-        elif self._learner and real and (self.task.loss or self._is_supervised(real)):
-            loss_at = self._learner.loss_at
-        else:
+        assert self.measured.recording
+        if guess and y is not None and len(y) == len(self.measured.recording.f):
+            return lambda f: guess(f, y[: len(f)])
+        if self._learner and real and (self.task.loss or self._is_supervised(real)):
+            return self._learner.loss_at
+        return None
+
+    def _landscape(self, f: Array) -> Landscape | None:
+        if (loss_at := self.loss_at()) is None:
             return None
         assert self.measured.recording
         reach = reach_of(f, self.measured.recording.graph.outputs[0], self._with_last_layer)
-        is_all = not (real and real.has_other_terms)
-        return landscape_of(loss_at, f, reach, y, is_guess=bool(guess), is_all=is_all)
+        is_all = not (self.real and self.real.has_other_terms)
+        return landscape_of(loss_at, f, reach, self.y, is_guess=not self.real, is_all=is_all)
 
     def _is_supervised(self, real: FirstPass) -> bool:
         """Whether a step only holds one output against y. A critic's loss rightly has no floor."""

@@ -12,6 +12,7 @@ import jinja2
 from induced.core.output import output_path, replacing
 from induced.report.depth import depth_plots
 from induced.report.evidence import Evidence, gather
+from induced.report.growth import growth_plot
 from induced.report.outputs import output_plots
 from induced.report.plots import network_plots
 from induced.report.target import WORDS, TargetCheck
@@ -43,6 +44,7 @@ def render(
         profile=profile,
         marks=marks,
         sentences=[*data, *drawn, *rehearsal_in_words(profile), method_in_words(profile)],
+        growth_plots=[growth_plot(profile.growth)] if profile.growth else [],
         output_plots=list(output_plots(profile)),
         depth_plots=list(depth_plots(profile, findings)) if has_layers else [],
         evidence=evidence,

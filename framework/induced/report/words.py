@@ -35,6 +35,11 @@ def changes_in_words(remedies: Sequence[Remedy]) -> list[str]:
 
 def method_in_words(profile: Profile) -> str:
     """Where the figures come from."""
+    if growth := profile.growth:
+        return (
+            f"Growth is from {growth.starts} starts at each of the sizes "
+            f"{', '.join(map(str, growth.sizes))}. The rest is from size {growth.sizes[-1]} alone."
+        )
     if profile.sources["variance"] == "values":
         return f"Measured on {profile.rows:,} rows, with the values that the model has."
     by = {
@@ -44,6 +49,15 @@ def method_in_words(profile: Profile) -> str:
     theory = f"From infinite-width theory: {by['theory']}. " if by["theory"] else ""
     why = f" ({profile.why_draws.split('. ')[0]}.)" if profile.why_draws else ""
     return f"{theory}From {profile.draws:,} draws: {by['draws']}.{why}"
+
+
+def growth_untold(profile: Profile) -> str | None:
+    """Why `scaling` could not tell whether the model scales."""
+    if not (growth := profile.growth) or "growth" in profile.unmeasured:
+        return profile.unmeasured.get("growth")
+    if doubts := growth.in_doubt:
+        return f"The starts vary too much at {doubts[0]}. Give sizes that are further apart."
+    return None
 
 
 def rehearsal_in_words(profile: Profile) -> list[str]:

@@ -54,8 +54,7 @@ class Rehearsal:
 
 
 def rehearse(learner: Learner, holding: Holding, steps: int, batches: int) -> Rehearsal:
-    # A real warm-up is longer than the whole rehearsal. It is its peak that has to be borne.
-    ramp = np.minimum(np.arange(1, steps + 1) / (1 + holding.warms_up * steps // 3), 1)
+    ramp = ramp_for(holding, steps)
     with learner.started():
         untrained = np.array(
             [learner.evaluate(i % batches, i)[0] for i in range(steps // 2, steps)]
@@ -87,6 +86,11 @@ def rehearse(learner: Learner, holding: Holding, steps: int, batches: int) -> Re
     columns = {"loss": own.losses, "outputs_moved": moves[:, 0], "weights_moved": moves[:, 1]}
     table = pd.DataFrame(columns, pd.RangeIndex(1, steps + 1, name="step"))
     return Rehearsal(table, untrained, own, tuple(lower), fits, _spread(first), float(moves[-1, 2]))
+
+
+def ramp_for(holding: Holding, steps: int) -> Array:
+    """A real warm-up is longer than the whole rehearsal. It is its peak that has to be borne."""
+    return np.minimum(np.arange(1, steps + 1) / (1 + holding.warms_up * steps // 3), 1)
 
 
 def run_at(

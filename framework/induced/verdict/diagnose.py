@@ -74,17 +74,17 @@ def diagnose(
 
 
 def diagnosis_of(source: Source, asked: Examination, profile: Profile) -> Diagnosis:
+    is_built = isinstance(source, NetworkPrior) and not isinstance(source.net.root, UserModel)
+    prior = source.net if is_built else None  # type: ignore[union-attr]
+    return diagnosis_from(profile, source.description, _command(asked, profile), prior)
+
+
+def diagnosis_from(profile: Profile, description: str, call: str, prior: Any = None) -> Diagnosis:
     found = judge(profile)
     explanations = {f.code: found.rules[f.code].explanation for f in found.findings}
-    is_built = isinstance(source, NetworkPrior) and not isinstance(source.net.root, UserModel)
+    command = f"{call}.to_html('report.html')"
     return Diagnosis(
-        found.findings,
-        found.not_checked,
-        profile,
-        explanations,
-        source.description,
-        _command(asked, profile),
-        source.net if is_built else None,  # type: ignore[union-attr]
+        found.findings, found.not_checked, profile, explanations, description, command, prior
     )
 
 
@@ -95,5 +95,4 @@ def _command(asked: Examination, profile: Profile) -> str:
         "rows": asked.rows if profile.has_values else profile.rows,
     }
     listed = "".join(f", {name}={value!r}" for name, value in options.items() if value is not None)
-    call = f"induced.diagnose({profile.advice.variable}, {asked.arguments}{listed})"
-    return f"{call}.to_html('report.html')"
+    return f"induced.diagnose({profile.advice.variable}, {asked.arguments}{listed})"

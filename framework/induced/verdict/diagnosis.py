@@ -11,7 +11,7 @@ import pandas as pd
 from induced.findings.finding import SEVERITIES, Finding
 from induced.measure.profile import Profile
 from induced.networks.network import Network
-from induced.report.words import method_in_words, rehearsal_in_words
+from induced.report.words import growth_untold, method_in_words, rehearsal_in_words
 
 _LAYER_FIGURES = "variance", "distance", "gradient", "fluctuation", "dead"
 
@@ -35,8 +35,8 @@ class Diagnosis:
 
     @property
     def ok(self) -> bool:
-        """No finding is a fault."""
-        return not self.has("fault")
+        """No finding is a fault; and from `scaling`, the growth could be told."""
+        return not (self.has("fault") or growth_untold(self.profile))
 
     def has(self, severity: str) -> bool:
         """Whether a finding has this severity, or a worse one."""
@@ -47,8 +47,12 @@ class Diagnosis:
         """One line: ok, or the codes that were found."""
         if faults := self._codes("fault"):
             return f"not ok: {faults}."
+        if why := growth_untold(self.profile):
+            return f"not checked. {why}"
         if risks := self._codes("risk"):
             return f"ok, but {risks}: another start may train better."
+        if self.profile.growth:
+            return "ok: signals and first steps keep their size as this model grows."
         if self.profile.predictive and self.profile.predictive.is_stated:
             return "ok: y is plausible under this prior."
         return "ok: signals and gradients pass through this network."

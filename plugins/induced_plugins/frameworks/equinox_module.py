@@ -12,6 +12,7 @@ import numpy as np
 
 from induced import Batch, JaxAdapter, Parameter, WeightUse
 from induced_plugins.frameworks.jax_common import (
+    OPTAX_CODE,
     as_wide_as,
     call_signature,
     described,
@@ -44,6 +45,7 @@ def result():
 
 class Equinox(JaxAdapter):
     access_code = _ACCESS
+    optimiser_code = OPTAX_CODE
     takes_batch = False
 
     def __init__(

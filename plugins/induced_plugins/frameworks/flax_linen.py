@@ -40,6 +40,7 @@ def result():
 
 class Linen(JaxAdapter):
     access_code = _ACCESS
+    optimiser_code = jax_common.OPTAX_CODE
     is_training = False
 
     def __init__(

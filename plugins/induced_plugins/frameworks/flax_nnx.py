@@ -36,6 +36,7 @@ _NEED_A_BATCH = nnx.GroupNorm, nnx.InstanceNorm
 
 class NNX(JaxAdapter):
     access_code = _ACCESS
+    optimiser_code = jax_common.OPTAX_CODE
     is_mutable = True
 
     def __init__(

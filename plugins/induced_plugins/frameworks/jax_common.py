@@ -14,6 +14,34 @@ from induced import Parameter, WeightUse
 
 _patching = threading.RLock()
 
+OPTAX_CODE = """\
+def regrouped(model, optimizer, factors):
+    import jax
+    import optax
+
+    def times(tree, factor):
+        def one(keys, leaf):
+            path = jax.tree_util.keystr(keys, simple=True, separator=".")
+            for known in (path, path.removeprefix("params.")):
+                for name in (known, known.removesuffix(".value")):
+                    if name in factors:
+                        return leaf * factor(*factors[name])
+            raise ValueError(f"The model has no parameter {path}.")
+
+        return jax.tree.map_with_path(one, tree)
+
+    # Larger gradients stand for a smaller epsilon, and larger parameters keep a step's decay.
+    def update(gradients, state, params=None, **extra):
+        gradients = times(gradients, lambda rate, epsilon: 1 / epsilon)
+        params = times(params, lambda rate, epsilon: 1 / rate)
+        updates, state = inner.update(gradients, state, params, **extra)
+        return times(updates, lambda rate, epsilon: rate), state
+
+    inner = optax.with_extra_args_support(getattr(optimizer, "tx", optimizer))
+    new = optax.GradientTransformationExtraArgs(inner.init, update)
+    return type(optimizer)(model, new, wrt=optimizer.wrt) if hasattr(optimizer, "tx") else new
+"""
+
 Around = Callable[[Any, Callable[..., Any]], Callable[..., Any]]  # (module, its call) -> a call
 
 

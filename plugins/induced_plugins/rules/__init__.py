@@ -4,6 +4,9 @@ import importlib
 
 # Causes before consequences, which is the order of a verdict's findings.
 _CODES = (
+    "drifting_signal",
+    "growing_steps",
+    "fading_steps",
     "uninitialised",
     "no_targets",
     "not_finite",

@@ -29,6 +29,7 @@ from induced_plugins.frameworks.pytorch.observer import readable, tensors_in
 from induced_plugins.frameworks.pytorch.parameters import ACCESS_CODE, described
 from induced_plugins.frameworks.pytorch.quiet import Quiet
 from induced_plugins.frameworks.pytorch.recording import hook_modules, record_pass
+from induced_plugins.frameworks.pytorch.regrouping import OPTIMISER_CODE
 
 # Float16 is trained with a loss scale that falls until the gradients fit, and so it is here.
 _LOSS_SCALES = (1.0, 2.0**-6, 2.0**-12)
@@ -36,6 +37,7 @@ _LOSS_SCALES = (1.0, 2.0**-6, 2.0**-12)
 
 class Torch(Adapter):
     access_code = ACCESS_CODE
+    optimiser_code = OPTIMISER_CODE
     marks_memory = True
     is_mutable = True
 

@@ -141,9 +141,9 @@ class TorchLearner(Learner):
         lacking = tuple(path for path in missing if id(self._learning[path]) not in elsewhere)
         group = self._optimisers[0].param_groups[0]
         rate = optimiser.peak_rate(group)
-        return Holding(
-            rate, float(group.get("lr") or 0) < rate, bits, lacking, foreign, bool(missing)
-        )
+        warms_up = float(group.get("lr") or 0) < rate
+        normalises = not isinstance(self._optimisers[0], torch.optim.SGD | torch.optim.ASGD)
+        return Holding(rate, warms_up, bits, lacking, foreign, bool(missing), normalises)
 
     def evaluate(self, item: int, seed: int) -> tuple[float, Any]:
         with seeded(seed, self._devices):
@@ -189,6 +189,12 @@ class TorchLearner(Learner):
                 still += (is_pushed & (now == start)).sum().item()
                 pushed += is_pushed.sum().item()
         return math.sqrt(moved / size) if size else math.nan, still / max(pushed, 1)
+
+    def values(self) -> dict[str, Any]:
+        return {path: Batch.to_numpy(lent).copy() for path, lent in self._lent.items()}
+
+    def start_from(self, values: Mapping[str, Any]) -> None:
+        self._values = values
 
     def _make_optimisers(self) -> None:
         learning = [self._lent[path] for path in self._learning]

@@ -250,7 +250,7 @@ class Observer(Quiet):
 
     def _observe(self, node: Any, tensor: torch.Tensor, axis: Any) -> None:
         self.know(tensor, node)
-        if node.layer or node.is_join:
+        if node.layer or node.rescales or node.is_join:
             self.measure(node, tensor)
         elif node.is_bent and node.kind != "copy":
             self.recording.after_activation(node, measurable(tensor))

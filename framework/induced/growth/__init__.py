@@ -1,0 +1,1 @@
+"""`scaling`: the same model at several sizes, and a correction for a larger one."""
