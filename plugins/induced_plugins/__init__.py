@@ -1,59 +1,64 @@
 """The activations, architectures, priors, likelihoods, rules and frameworks of `induced`."""
 
-from collections.abc import Callable
-from typing import Any
+import importlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, cast
 
 import induced
-from induced_plugins.activations import ACTIVATIONS
-from induced_plugins.architectures.cnn import cnn
-from induced_plugins.architectures.gcn import gcn
-from induced_plugins.architectures.glu import glu
-from induced_plugins.architectures.mlp import mlp
-from induced_plugins.architectures.resnet import resnet
-from induced_plugins.architectures.rnn import rnn
-from induced_plugins.architectures.transformer import transformer
-from induced_plugins.frameworks import FRAMEWORKS
-from induced_plugins.likelihoods import LIKELIHOODS
-from induced_plugins.priors import PRIORS
-from induced_plugins.rules import RULES
+
+
+@dataclass(frozen=True, eq=False)
+class _OnRequest(Mapping[str, Any]):
+    """The table of a module, which is imported once it is read.
+
+    A verdict on a PyTorch model reads only rules and frameworks, and so does not wait for JAX.
+    """
+
+    module: str
+
+    def _table(self) -> Mapping[str, Any]:
+        names = vars(importlib.import_module(f"{__name__}.{self.module}"))
+        return cast(Mapping[str, Any], names[self.module.upper()])
+
+    def __getitem__(self, name: str) -> Any:
+        return self._table()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._table())
+
+    def __len__(self) -> int:
+        return len(self._table())
 
 
 @induced.hookimpl
-def induced_activations() -> dict[str, Callable[..., Any]]:
-    return dict(ACTIVATIONS)
+def induced_activations() -> Mapping[str, Any]:
+    return _OnRequest("activations")
 
 
 @induced.hookimpl
-def induced_architectures() -> dict[str, Callable[..., induced.Layer]]:
-    return {
-        "mlp": mlp,
-        "resnet": resnet,
-        "cnn": cnn,
-        "rnn": rnn,
-        "transformer": transformer,
-        "glu": glu,
-        "gcn": gcn,
-    }
+def induced_architectures() -> Mapping[str, Any]:
+    return _OnRequest("architectures")
 
 
 @induced.hookimpl
-def induced_priors() -> dict[str, type[induced.Prior]]:
-    return dict(PRIORS)
+def induced_priors() -> Mapping[str, Any]:
+    return _OnRequest("priors")
 
 
 @induced.hookimpl
-def induced_likelihoods() -> dict[str, Callable[..., Any]]:
-    return dict(LIKELIHOODS)
+def induced_likelihoods() -> Mapping[str, Any]:
+    return _OnRequest("likelihoods")
 
 
 @induced.hookimpl
-def induced_checks() -> dict[str, induced.Rule]:
-    return dict(RULES)
+def induced_checks() -> Mapping[str, Any]:
+    return _OnRequest("rules")
 
 
 @induced.hookimpl
-def induced_frameworks() -> dict[str, induced.Framework]:
-    return dict(FRAMEWORKS)
+def induced_frameworks() -> Mapping[str, Any]:
+    return _OnRequest("frameworks")
 
 
 @induced.hookimpl

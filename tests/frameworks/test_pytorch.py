@@ -35,6 +35,28 @@ def test_importing_induced_imports_no_framework():
     assert not {"torch", "flax", "equinox"} & set(loaded)
 
 
+WITHOUT_JAX = """
+import sys, torch, induced
+from torch import nn
+torch.manual_seed(0)
+make = lambda: nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 3))
+model, x, y = make(), torch.randn(32, 4), torch.arange(32) % 3
+print(induced.diagnose(model, x, y), induced.diagnose(make, x, y, draws=2))
+assert "sympy" not in sys.modules
+step = {"loss": nn.CrossEntropyLoss(), "optimizer": torch.optim.Adam(model.parameters())}
+induced.testing.assert_healthy(model, x, y, steps=4, **step)
+induced.learning_rate(model, x, y, **step)
+model[2].weight.data *= 100
+assert not induced.diagnose(model, x, y).ok and induced.diagnose(induced.tune(model, x, y), x, y).ok
+print(*sys.modules)
+"""
+
+
+def test_a_module_is_judged_and_mended_without_jax():
+    loaded = subprocess.check_output([sys.executable, "-c", WITHOUT_JAX], text=True).split()
+    assert not {"jax", "numpyro", "xarray", "arviz", "matplotlib"} & set(loaded)
+
+
 def test_the_adapter_conforms():
     assert {result.status for result in induced.testing.check("torch")} == {"passed"}
 

@@ -1,4 +1,5 @@
 import types
+from collections import UserDict
 
 import jax.numpy as jnp
 import pytest
@@ -51,6 +52,13 @@ def test_a_clash_names_both_and_spares_other_names():
 def test_running_a_notebook_cell_again_replaces_the_plugin():
     induced.register(plugin("cell", own=jnp.sin))
     induced.register(plugin("cell", own=jnp.cos))
+    assert induced.activation("own")(0.0) == 1
+
+
+def test_a_mapping_that_is_no_dict_is_read_only_when_asked():
+    table = UserDict()
+    induced.register(types.SimpleNamespace(induced_activations=induced.hookimpl(lambda: table)))
+    table["own"] = jnp.cos
     assert induced.activation("own")(0.0) == 1
 
 

@@ -48,6 +48,12 @@ class Adapter:
     # Whether the library's models can be changed in place, by `overwrite`.
     is_mutable: ClassVar[bool] = False
 
+    # Whether its passes are compiled, so that one adapter should serve every start of a factory.
+    is_compiled: ClassVar[bool] = False
+
+    # If not, its factories draw from a global generator, and are run on the host.
+    is_made_from_a_key: ClassVar[bool] = False
+
     def __init__(self, model: Any, batch: Batch | None = None, seed: Any = 0) -> None:
         """`batch` and `seed` are for models that make their parameters from an input."""
         self.model = model

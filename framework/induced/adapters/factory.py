@@ -8,18 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from induced.adapters.adapter import Adapter
-from induced.adapters.jax_adapter import JaxAdapter
 from induced.adapters.origin import FixedValues, Origin, adapter_for, adapters_in_use
 from induced.adapters.remedy import Remedy, combined
 from induced.adapters.start import Start
 from induced.core.errors import InducedError
+from induced.core.keys import as_key, seed_of
 from induced.graph.batch import Batch
 from induced.graph.calling import in_one_line, seeded_globals
-from induced.networks.network import as_key
 
 _KEY_NAMES = ("key", "rng", "rng_key", "seed")
 
@@ -68,7 +66,7 @@ class Factory(Origin):
         # The first one's compiled program serves all.
         if self._first and (first := self._first[1]).parameters() == adapter.parameters():
             return Start(first, {path: adapter.value(path) for path in first.parameters()})
-        self._first = (batch, adapter) if isinstance(adapter, JaxAdapter) else None
+        self._first = (batch, adapter) if adapter.is_compiled else None
         return Start(adapter, {}, self._uninitialised(adapter))
 
     def mended(self, remedies: Sequence[Remedy], x: Any, seed: int) -> Any:
@@ -94,7 +92,7 @@ class Factory(Origin):
         if not self.takes_key:
             return self.model()
         wants_number = next(iter(inspect.signature(self.model).parameters)) == "seed"
-        return self.model(seed if wants_number and "torch" in sys.modules else jax.random.key(seed))
+        return self.model(seed if wants_number and "torch" in sys.modules else as_key(int(seed)))
 
     def _rehearse(self) -> Any:
         """One call, before it is known whose generator must be kept from harm."""
@@ -135,7 +133,7 @@ class MendedFactory:
         seed: Any
         if origin.is_jax and self.takes_key:
             key = start = as_key(key)
-            seed = jax.random.bits(key, dtype=np.uint32) >> 1
+            seed = seed_of(key)
         else:
             start = seed = origin.kind.random_seed()
         is_made = isinstance(origin, Factory)

@@ -39,8 +39,7 @@ class JaxAdapter(Adapter):
     """
 
     takes_batch: ClassVar[bool] = True  # the library's own custom
-    # If not, its factories draw from a global generator, and are run on the host as PyTorch's are.
-    is_made_from_a_key: ClassVar[bool] = True
+    is_compiled = is_made_from_a_key = True
     axis_name: Any = "induced_inputs"  # under which batch norm finds the other inputs
 
     def __init__(

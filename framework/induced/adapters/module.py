@@ -14,9 +14,10 @@ from induced.adapters.module_prior import DEFAULTS, KEPT, RoleBook, Roles
 from induced.adapters.origin import Origin
 from induced.core.checks import real_number
 from induced.core.errors import InducedError, unknown
+from induced.core.keys import as_key
 from induced.graph.batch import Batch, is_arguments, to_numpy
 from induced.networks.inputs import Inputs, as_inputs
-from induced.networks.network import Network, as_key, require_network
+from induced.networks.network import Network, require_network
 from induced.networks.node import Keywords
 from induced.networks.passes import InitPass
 

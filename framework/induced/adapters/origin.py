@@ -2,11 +2,10 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from induced.adapters.adapter import Adapter, Framework
 from induced.adapters.advice import Advice
-from induced.adapters.jax_adapter import JaxAdapter
 from induced.adapters.remedy import Remedy
 from induced.adapters.start import Start
 from induced.core.errors import InducedError
@@ -36,6 +35,7 @@ class Origin:
     and `remedies` are those that have been applied to the user's own.
     """
 
+    is_network: Literal[False] = False
     is_random = False  # its starts differ
     is_trained, site_suffix = True, ""
 
@@ -51,7 +51,7 @@ class Origin:
                 "NumPyro model, use induced.from_model(model)."
             )
         self.kind: type[Adapter] = kind
-        self.is_jax = issubclass(kind, JaxAdapter) and kind.is_made_from_a_key
+        self.is_jax = kind.is_made_from_a_key
         self.needs_batch = kind.needs_batch(example)
         self.class_name = type(example[0] if type(example) is tuple else example).__name__
         self.description, self.advice = self.class_name, Advice()

@@ -5,16 +5,16 @@ import numbers
 from collections.abc import Collection
 from typing import Any
 
-import jax
 import numpy as np
 
 from induced.core import limits
 from induced.core.errors import InducedError, unknown
+from induced.core.loaded import is_instance
 
 
 def _scalar(value: Any) -> Any:
-    is_array = isinstance(value, np.ndarray | np.generic | jax.Array)
-    is_concrete = is_array and not isinstance(value, jax.core.Tracer)
+    is_array = isinstance(value, np.ndarray | np.generic) or is_instance(value, "jax.Array")
+    is_concrete = is_array and not is_instance(value, "jax.core.Tracer")
     return value.item() if is_concrete and value.ndim == 0 else value
 
 
@@ -36,7 +36,7 @@ def checked_seed(seed: Any) -> int:
 
 def real_number(name: str, value: Any, least: float | None = None) -> Any:
     """`value` as a finite float, or an error that names the option. Traced values pass."""
-    if isinstance(value, jax.core.Tracer):
+    if is_instance(value, "jax.core.Tracer"):
         return value
     number = _scalar(value)
     if (

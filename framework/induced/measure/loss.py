@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,11 @@ from scipy import special
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
-from induced.estimates.density import Density
 from induced.graph.batch import Padding, is_array, to_numpy
 from induced.measure.profile import Loss
-from induced.networks.inputs import Inputs
-from induced.networks.likelihood import Likelihood
-from induced.networks.node import is_ours
-from induced.networks.targets import Targets
-from induced.registry import build
+
+if TYPE_CHECKING:
+    from induced.networks.likelihood import Likelihood
 
 # The losses of training, which are read with masks and padding, and can be guessed from y.
 USUAL_LOSSES = ("gaussian", "bernoulli", "categorical")
@@ -40,8 +37,12 @@ def as_targets(y: Any) -> Array:
     return np.asarray(pd.factorize(values.ravel(), sort=True)[0].reshape(values.shape))
 
 
-def checked_likelihood(likelihood: Any) -> Likelihood | None:
-    return None if likelihood is None else build.likelihood(likelihood)
+def checked_likelihood(likelihood: Any) -> "Likelihood | None":
+    if likelihood is None:
+        return None
+    from induced.registry import build  # a likelihood is NumPyro's, which a guess does without
+
+    return build.likelihood(likelihood)
 
 
 def first_loss(
@@ -63,7 +64,7 @@ def first_loss(
     `own` is the loss that the model itself gave, or if `is_users` the user's function.
     """
     if (stated := checked_likelihood(likelihood)) is not None:
-        if stated.name not in USUAL_LOSSES or not is_ours(stated.fn):
+        if stated.name not in USUAL_LOSSES or not stated.is_ours:
             if own is not None:
                 return Loss("", own, math.nan, "y" if is_users else "what the model chose")
             return None if y is None else _by_density(f, y, stated)
@@ -96,20 +97,13 @@ def first_loss(
     return nearest._replace(first=own, constant=nearest.constant if is_alike else math.nan)
 
 
-def _by_density(f: Array, y: Array, likelihood: Likelihood) -> Loss:
-    """The mean of -log p(y | f), with the likelihood's own parameters as suit a constant guess."""
+def _by_density(f: Array, y: Array, likelihood: "Likelihood") -> Loss:
+    from induced.measure.density_loss import loss_by_density  # which needs NumPyro too
+
     f = f.reshape(-1, f.shape[-1] if f.ndim > 1 else 1).astype(float)
     if y.size % len(f):
         raise _mismatch(f, y, likelihood.name)
-    rows, y = Inputs(f, np.arange(len(f))), y.reshape(len(f), -1)
-    density = Density(Targets.of(rows, y, likelihood).for_outputs(f.shape[1:]))
-    constant, own = density.best_constant()
-    first, best, silent = (
-        (density.log_prior(own) - density.expected(mean, np.zeros_like(f), own).value) / len(f)
-        for mean in (f, constant + np.zeros_like(f), np.zeros_like(f))
-    )
-    # Against 0, as for squared errors, and as a ratio once even 0 is far from y.
-    return Loss(likelihood.name, first, best, "y", (first - silent) / max(silent - best, 1.0))
+    return loss_by_density(f, y.reshape(len(f), -1), likelihood)
 
 
 def typical_loss(draws: Sequence[Loss | None]) -> Loss | None:

@@ -2,28 +2,45 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from induced.adapters import module_prior
 from induced.adapters.advice import Advice, ModelAdvice, NetworkAdvice
 from induced.adapters.factory import Factory, MendedFactory
 from induced.adapters.module import ModuleNetwork, network_of
+from induced.adapters.numpyro_model import UserModel, from_model
 from induced.adapters.origin import FixedValues
 from induced.adapters.remedy import Remedy, combined
 from induced.graph.batch import Batch
+from induced.measure.examination import Examination
+from induced.measure.networks import network_profile
+from induced.measure.profile import Profile
 from induced.measure.variances import has_scales, scales_of
 from induced.networks.inputs import as_inputs
-from induced.networks.network import Network
+from induced.networks.network import Network, require_network
 from induced.sampling.tree import describe
+
+
+def prior_of(model: Any) -> "ModulePrior | NetworkPrior":
+    """Of a network or a NumPyro model."""
+    net = require_network(model if isinstance(model, Network) else from_model(model))
+    return ModulePrior(net) if isinstance(net, ModuleNetwork) else NetworkPrior(net)
 
 
 class NetworkPrior:
     """A network of layers and priors, or a NumPyro model."""
 
+    is_network: Literal[True] = True
+
     def __init__(self, net: Network) -> None:
         self.net, self.description = net, network_in_words(net)
         widths = {key: net.options[key] for key in net.options.keys() & {"width", "widths"}}
         self.advice: Advice = NetworkAdvice(options=widths) if has_scales(net) else ModelAdvice()
+        self.built = None if isinstance(net.root, UserModel) else net
+
+    def profile(self, asked: Examination, remedies: Sequence[Remedy]) -> Profile:
+        """Theory must see the remedies as new variances."""
+        return network_profile(self.mended(remedies, asked.x, asked.seed), self.advice, asked)
 
     def mended(self, remedies: Sequence[Remedy], x: Any, seed: int) -> Network:
         if not remedies:
@@ -41,6 +58,7 @@ class NetworkPrior:
 class ModulePrior:
     """What `from_module` gives."""
 
+    is_network: Literal[False] = False
     is_random, is_trained, site_suffix, advice = True, True, ".z", NetworkAdvice()
 
     def __init__(self, net: ModuleNetwork) -> None:

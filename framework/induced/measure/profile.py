@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,15 @@ import pandas as pd
 from induced.adapters.advice import Advice
 from induced.adapters.learner import Holding
 from induced.core.arrays import Array
-from induced.estimates.plausibility import PriorPredictive
-from induced.estimates.taps import Measurements
 from induced.graph.paths import owner
 from induced.training.dependence import Leak
 from induced.training.feed import Labels
 from induced.training.landscape import Landscape
 from induced.training.rehearsal import Rehearsal
+
+if TYPE_CHECKING:
+    from induced.estimates.plausibility import PriorPredictive
+    from induced.estimates.taps import Measurements
 
 # The columns of `Profile.signals`, with the value that stands where there is nothing to say.
 SIGNAL_COLUMNS: dict[str, Any] = {
@@ -190,8 +192,8 @@ class Profile:
     labels: Labels | None = None
     optimiser: Holding | None = None
     rehearsal: Rehearsal | None = None
-    predictive: PriorPredictive | None = None  # of a prior that was held against y
-    at_taps: Measurements | None = None  # a network's draws, from which its page is drawn
+    predictive: "PriorPredictive | None" = None  # of a prior that was held against y
+    at_taps: "Measurements | None" = None  # a network's draws, from which its page is drawn
 
     # Signals or steps that differ 100-fold are more than one learning rate can serve.
     HEALTHY_GAIN: ClassVar = 1e4

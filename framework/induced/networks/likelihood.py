@@ -99,6 +99,11 @@ class Likelihood(Node):
     def label(self) -> str:
         return labelled(self.name, vars(self.given))
 
+    @property
+    def is_ours(self) -> bool:
+        """Whether its function came with induced."""
+        return is_ours(self.fn)
+
     def __str__(self) -> str:
         return self.name
 
@@ -149,7 +154,7 @@ class Likelihood(Node):
     def examined(self) -> "Likelihood":
         """With the outputs that it reads, and whether y holds classes."""
         # A function of the user's may read what has changed since it was last compiled.
-        own = self if is_ours(self.fn) else evolve(self, fn=functools.partial(self.fn))
+        own = self if self.is_ours else evolve(self, fn=functools.partial(self.fn))
         first, failure = own.take([0, 0]), None
         for width in (self.outputs,) if self.outputs else (_WIDE, *range(1, _WIDE)):
             try:

@@ -9,6 +9,7 @@ import numpyro
 
 from induced.core.checks import real_number
 from induced.core.errors import InducedError
+from induced.core.keys import as_key
 from induced.networks.activation import with_activations_captured
 from induced.networks.groups import by_group, is_in_plate
 from induced.networks.inputs import as_inputs, require_rows
@@ -129,10 +130,6 @@ class Network(Node):
         s = jnp.asarray(x)
         require_rows(s)
         return s if keep_integers else s.astype(jnp.result_type(s, float))
-
-
-def as_key(key: Any) -> Any:
-    return jax.random.key(key) if isinstance(key, int) else key
 
 
 def require_network(net: Any) -> Network:

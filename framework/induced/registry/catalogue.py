@@ -1,5 +1,6 @@
 """What the plugins offer, as an immutable value."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,21 +24,19 @@ class Plugin:
         return str(getattr(self.source, "__name__", "")).partition(".")[0]
 
 
-def read_offers(source: object) -> dict[str, dict[str, Any]]:
+def read_offers(source: object) -> dict[str, Mapping[str, Any]]:
     """Call the hooks of one plugin. It has a manager to itself, so a fault touches no other."""
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
     manager.register(source)
     manager.check_pending()
-    offers: dict[str, dict[str, Any]] = {}
+    offers: dict[str, Mapping[str, Any]] = {}
     for kind, hook_name in hooks.HOOKS.items():
         hook = getattr(manager.hook, hook_name)
         if hasattr(source, hook_name) and not hook.get_hookimpls():
             raise InducedError(f"{hook_name} lacks the decorator @induced.hookimpl.")
-        for offered in hook():
-            if not isinstance(offered, Mapping) or not all(isinstance(k, str) for k in offered):
-                raise InducedError(f"{hook_name} must return a dict from names, got {offered!r}.")
-            offers.setdefault(kind, {}).update(offered)
+        if tables := [_checked(hook_name, offered) for offered in hook()]:
+            offers[kind] = ChainMap(*reversed(tables))
     if not offers:
         raise InducedError(
             "It offers nothing. Decorate induced_activations, induced_architectures, "
@@ -45,6 +44,16 @@ def read_offers(source: object) -> dict[str, dict[str, Any]]:
             "@induced.hookimpl, and return a dict."
         )
     return offers
+
+
+def _checked(hook_name: str, offered: Any) -> Any:
+    """A dict is copied. Any other mapping is left unread until a name of its kind is needed, so it
+    may import what it offers only then."""
+    if isinstance(offered, dict) and all(isinstance(name, str) for name in offered):
+        return dict(offered)
+    if isinstance(offered, dict) or not isinstance(offered, Mapping):
+        raise InducedError(f"{hook_name} must return a dict from names, got {offered!r}.")
+    return offered
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,19 @@
 """Sentences that the page and the command line share. They need no plotting library."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from induced.adapters.remedy import Remedy
-from induced.estimates.survey import Survey
 from induced.graph.paths import pattern
 from induced.measure.profile import Profile
+
+if TYPE_CHECKING:
+    from induced.estimates.survey import Survey
 
 _LISTED = 4
 
 
-def rows_in_words(drawn: Survey, total: int) -> str:
+def rows_in_words(drawn: "Survey", total: int) -> str:
     chains, draws, used = drawn.f.shape[:3]
     rows = f"all {total} rows"
     if used < total:

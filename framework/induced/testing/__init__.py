@@ -1,6 +1,6 @@
 """For your own tests: a model's verdict as an assertion, and conformance checks of plugins."""
 
-from induced.testing.conformance import Result, check, run_checks
-from induced.testing.health import assert_healthy
+import lazy_loader
 
-__all__ = ["Result", "assert_healthy", "check", "run_checks"]
+# On first use, since the conformance checks need JAX and `assert_healthy` may not.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

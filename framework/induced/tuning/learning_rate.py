@@ -11,7 +11,6 @@ from induced.adapters.learner import Learner
 from induced.core.errors import InducedError
 from induced.measure.examination import Examination
 from induced.measure.one_start import Scope
-from induced.measure.priors import NetworkPrior
 from induced.measure.setup import set_up
 from induced.measure.sources import Source, source_of
 from induced.measure.step import Step
@@ -88,7 +87,7 @@ def learning_rate(
 
 
 def _for_source(source: Source, asked: Examination) -> LearningRate:
-    if isinstance(source, NetworkPrior):
+    if source.is_network:
         raise InducedError("learning_rate takes a module, and this is a prior over many.")
     scope = Scope(None, tells_trained=False)
     found = asked.on_first_task(

@@ -4,17 +4,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from induced.adapters.factory import Factory
+from induced.adapters.origin import Origin
 from induced.core.errors import InducedError, warn
 from induced.findings.finding import Finding
 from induced.graph.paths import is_inside
 from induced.measure.examination import Examination
-from induced.measure.priors import ModulePrior, NetworkPrior
 from induced.measure.sources import source_of
-from induced.tuning.proposals import proposals
-from induced.tuning.search import first_sound, improved
+from induced.tuning.search import improved
 from induced.tuning.trial import Trial
 
-_SEARCH_STARTS, _NETWORK_DRAWS = 5, 32
+_SEARCH_STARTS = 5
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,10 @@ class Mending:
 
 def mend(model: Any, asked: Examination, prior: Any = None) -> Mending:
     source = source_of(model)
-    if isinstance(source, NetworkPrior):
-        before = _proposed(source, asked, prior)
+    if source.is_network:
+        from induced.tuning.proposals import proposed  # theory needs JAX, as a module may not
+
+        before = proposed(source, asked, prior)
         after = improved(before)
         left = after.mendable  # its widths and its kind of prior are the user's choice
     else:
@@ -41,7 +42,7 @@ def mend(model: Any, asked: Examination, prior: Any = None) -> Mending:
             raise InducedError(
                 f"A module has no prior to name, so prior can only be 'auto', got {prior!r}."
             )
-        keeps_prior = isinstance(source, ModulePrior) and not isinstance(source.origin, Factory)
+        keeps_prior = not (isinstance(source, Origin) or isinstance(source.origin, Factory))
         before = Trial(source, asked, may_restart=prior == "auto" or not keeps_prior)
         after = _searched(before) if any(before.ranks[:-1]) else before
         left = after.findings
@@ -49,18 +50,6 @@ def mend(model: Any, asked: Examination, prior: Any = None) -> Mending:
         what = finding.code + finding.place
         warn(f"tune could not mend {what}. {finding.message}{_way_out(finding, after)}")
     return Mending(before, after)
-
-
-def _proposed(source: NetworkPrior, asked: Examination, prior: Any) -> Trial:
-    if asked.only is not None:
-        raise InducedError(
-            "only= is for modules. To set some layers of a network, use net.replace(cw=[...])."
-        )
-    asked = replace(asked, draws=asked.draws or _NETWORK_DRAWS)
-    # Theory knows nothing of y, so the last layer is left to the rules.
-    blind = replace(asked, y=None, likelihood=None)
-    best = first_sound(Trial(NetworkPrior(n), blind) for n in proposals(source.net, asked, prior))
-    return best if asked.y is None and asked.likelihood is None else Trial(best.source, asked)
 
 
 def _searched(before: Trial) -> Trial:

@@ -2,16 +2,17 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from induced.core.arrays import Array
-from induced.core.errors import NoTheory, warn
+from induced.core.errors import InducedError, NoTheory, warn
 from induced.estimates.survey import choose_rows
 from induced.estimates.taps import measure_at_taps
 from induced.measure.examination import Examination
+from induced.measure.priors import NetworkPrior
 from induced.measure.profile import Profile
 from induced.measure.variances import TRIAL_ROWS, Scales, affine_maps, scales_of
 from induced.networks.curves import Curves
@@ -26,8 +27,11 @@ from induced.theory.variance_map import averages
 from induced.tuning.auto_prior import Setting, linear_setting, suited_prior
 from induced.tuning.gates import gated_scales
 from induced.tuning.residuals import count_residuals, with_scaled_residuals
+from induced.tuning.search import first_sound
+from induced.tuning.trial import Trial
 
 _SMALL_VARIANCE = 0.1
+_NETWORK_DRAWS = 32
 # For each chain. Near a gated layer's critical point a few draws run away, which 8 would not show.
 _DRAWS, _GATED_DRAWS = 8, 250
 # With a margin, since such rare draws make the spread differ from one seed to the next.
@@ -39,7 +43,19 @@ _SEARCH_STEPS = 6
 _STARTS = ((1.0, 0.0), (0.1, 0.01), (2.0, 0.055), (1.0, 0.15), (12.0, 0.04), (1.0, 0.4))
 
 
-def proposals(net: Network, asked: Examination, prior: Any) -> Iterator[Network]:
+def proposed(source: NetworkPrior, asked: Examination, prior: Any) -> Trial:
+    if asked.only is not None:
+        raise InducedError(
+            "only= is for modules. To set some layers of a network, use net.replace(cw=[...])."
+        )
+    asked = replace(asked, draws=asked.draws or _NETWORK_DRAWS)
+    # Theory knows nothing of y, so the last layer is left to the rules.
+    blind = replace(asked, y=None, likelihood=None)
+    best = first_sound(Trial(NetworkPrior(n), blind) for n in _proposals(source.net, asked, prior))
+    return best if asked.y is None and asked.likelihood is None else Trial(best.source, asked)
+
+
+def _proposals(net: Network, asked: Examination, prior: Any) -> Iterator[Network]:
     net, inputs = with_scaled_residuals(net), as_inputs(asked.x)
     scales, activation = scales_of(net, inputs, asked.seed), net.options.get("activation")
     # A loop over time is as deep as the sequence is long.

@@ -7,8 +7,8 @@ from induced.adapters.origin import adapter_for
 from induced.adapters.remedy import applied
 from induced.core.errors import InducedError
 from induced.graph.batch import Batch
-from induced.measure.priors import NetworkPrior, network_in_words
 from induced.measure.setup import set_up
+from induced.measure.sources import source_of
 from induced.report.words import changes_in_words
 from induced.tuning.mending import Mending, mend
 
@@ -73,8 +73,8 @@ def tune(
 
 def _in_words(mending: Mending, result: Any) -> str:
     after = mending.after
-    if isinstance(after.source, NetworkPrior):
-        return f"tune gave {network_in_words(result)}"
+    if after.source.is_network:
+        return f"tune gave {source_of(result).description}"
     lines = ["tune changed:" if after.remedies else "tune changed nothing."]
     lines += changes_in_words(after.remedies)
     if after.trained:

@@ -3,10 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from induced.adapters.numpyro_model import UserModel
 from induced.findings.judgement import judge
 from induced.measure.examination import Examination
-from induced.measure.priors import NetworkPrior
 from induced.measure.profile import Profile
 from induced.measure.setup import set_up
 from induced.measure.sources import Source, measure, source_of
@@ -76,7 +74,6 @@ def diagnose(
 def diagnosis_of(source: Source, asked: Examination, profile: Profile) -> Diagnosis:
     found = judge(profile)
     explanations = {f.code: found.rules[f.code].explanation for f in found.findings}
-    is_built = isinstance(source, NetworkPrior) and not isinstance(source.net.root, UserModel)
     return Diagnosis(
         found.findings,
         found.not_checked,
@@ -84,7 +81,7 @@ def diagnosis_of(source: Source, asked: Examination, profile: Profile) -> Diagno
         explanations,
         source.description,
         _command(asked, profile),
-        source.net if is_built else None,  # type: ignore[union-attr]
+        source.built if source.is_network else None,
     )
 
 

@@ -4,14 +4,16 @@ import html
 import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from induced.findings.finding import SEVERITIES, Finding
 from induced.measure.profile import Profile
-from induced.networks.network import Network
 from induced.report.words import method_in_words, rehearsal_in_words
+
+if TYPE_CHECKING:
+    from induced.networks.network import Network
 
 _LAYER_FIGURES = "variance", "distance", "gradient", "fluctuation", "dead"
 
@@ -31,7 +33,7 @@ class Diagnosis:
     explanations: dict[str, str]  # by code
     description: str  # of the model
     command: str  # that makes the page again
-    prior: Network | None  # of a built network, whose formulas the page draws beside the figures
+    prior: "Network | None"  # of a built network, whose formulas the page draws beside the figures
 
     @property
     def ok(self) -> bool:

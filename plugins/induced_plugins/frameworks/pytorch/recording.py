@@ -117,9 +117,12 @@ def _pass_back(
             .mul_(observer.loss_scale)
             for i, output in enumerate(outputs)
         ]
+        # Handing the signs to `backward` would have it import SymPy, to compare their shapes.
+        with torch.enable_grad():
+            sums = [(output * own).sum().real for output, own in zip(outputs, signs)]
         # Still observed, so that a checkpointed block runs again without dropout too.
         with observer:
-            torch.autograd.backward(outputs, signs, inputs=up_to)
+            torch.autograd.backward(sums, inputs=up_to)
 
 
 def _note_strays(observer: Observer, model: nn.Module) -> None:

@@ -1,0 +1,18 @@
+"""Between seeds and JAX's keys. JAX is imported only for those who need a key."""
+
+from typing import Any
+
+import numpy as np
+
+
+def as_key(key: Any) -> Any:
+    import jax
+
+    return jax.random.key(key) if isinstance(key, int) else key
+
+
+def seed_of(key: Any) -> Any:
+    """31 bits, which every library takes as a seed. They are traced if the key is."""
+    import jax
+
+    return jax.random.bits(key, dtype=np.uint32) >> 1
