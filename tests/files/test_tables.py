@@ -9,6 +9,7 @@ import pytest
 import induced
 from helpers import WINE
 from induced import InducedError, InducedWarning
+from induced.tables.bulk import read_in_bulk
 from induced.tables.reader import read_data, standardize
 from induced.tables.records import Reading
 
@@ -182,6 +183,53 @@ def test_faults_below_the_rows_that_settle_the_layout(read):
             read(text + fault)
     with pytest.raises(InducedError, match="line 304 looks like a row of totals"):
         read(text + "450,600,900")
+
+
+@pytest.mark.parametrize(
+    "dialect",
+    [{}, {"sep": ";", "decimal": ","}, {"sep": " ", "index": False}, {"sep": "\t", "quoting": 1}],
+)
+def test_a_long_file_is_read_in_bulk_to_the_last_bit(read, tmp_path, dialect):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(600, 3)) * [1e-200, 1, 1e9], columns=["ä", "b", "c"])
+    frame.loc[5, "b"] = np.nan
+    text = frame.assign(kind=rng.choice(["p", "q"], 600)).to_csv(na_rep="NA", **dialect)
+    table = read(f"Title\n\n{text}\n".encode("cp1252"), drop="kind", missing="drop")
+    pd.testing.assert_frame_equal(table, frame.dropna(), check_exact=True)
+    assert (
+        read_in_bulk(tmp_path / "table.csv", Reading()).columns[2 + ("index" not in dialect)].dtype
+        == float
+    )
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("1;;p", "line 603, column 2.*empty"),
+        ("1;inf;p", "line 603, column 2.*not a number"),
+        ("1;1_0;p", "line 603, column 2.*not a number"),
+        ("1;2\x005;p", "line 603, column 2.*not a number"),
+        ("1;2.000;p", "line 603, column 2.*ambiguous"),
+        ("1;2", "line 603 has 2 cells"),
+        ("1;2;p;4", "line 603 has 4 cells"),
+        ('1;2;"p\n3;4;q"', "line 603.*quote"),
+        ("600;1200;p", "line 603 looks like a row of totals"),
+    ],
+)
+def test_faults_at_the_end_of_a_long_file(read, last, message):
+    with pytest.raises(InducedError, match=message):
+        read("a;b;kind\n" + "1;2;p\n" * 600 + "\n" + last, encode=True)
+
+
+def test_a_long_table_can_be_written_to(read):
+    table = read("a,b\n" + "1.5,2\n" * 600)
+    table.iloc[0, 0] = 7
+    assert table["a"].sum() == 7 + 599 * 1.5
+
+
+def test_many_ids_are_not_encoded(read):
+    with pytest.raises(InducedError, match="column of ids.*--drop 'a'"):
+        read("a,b\n" + "".join(f"id{k},1.5\n" for k in range(10_000)), encode=True)
 
 
 def test_other_formats(tmp_path):

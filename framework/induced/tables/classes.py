@@ -1,5 +1,6 @@
 """A column of text as classes, be it a feature or the target."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -22,7 +23,8 @@ def as_classes(
     column: pd.Series, spelling: str | None, notes: list[str], known: Sequence[str] = ()
 ) -> pd.Series:
     """Each value as the name of its class. A `known` name comes before other spellings of it."""
-    values = column.astype(object).map(_tidy, "ignore").astype(object)
+    tidy = functools.cache(_tidy)
+    values = column.astype(object).map(lambda value: tidy(str(value)), "ignore").astype(object)
     first: dict[str, str] = {}
     commonest = values.value_counts(sort=False).sort_values(ascending=False, kind="stable").index
     names = {v: first.setdefault(_loose(v), v) for v in [*known, *commonest]}
@@ -61,9 +63,9 @@ def amounts_in(distinct: list[str]) -> list[str]:
     return amounts if 2 * len(amounts) > len(distinct) else []
 
 
-def _tidy(value: object) -> str:
+def _tidy(value: str) -> str:
     """Without the differences that cannot be seen."""
-    return unicodedata.normalize("NFC", " ".join(str(value).translate(_UNSEEN).split()))
+    return unicodedata.normalize("NFC", " ".join(value.translate(_UNSEEN).split()))
 
 
 def _loose(value: str) -> str:

@@ -10,6 +10,8 @@ from induced.networks.inputs import as_inputs, as_numbers
 from induced.tables.classes import FEW_CLASSES, amounts_in, as_classes, doubt
 from induced.tables.records import Columns, Reading, Table
 
+_MANY_IDS = 1000  # fewer cost little memory, and get a warning
+
 
 def as_table(columns: Columns, how: Reading) -> Table:
     notes, count, like = columns.notes, columns.frame.shape[1] - how.has_target, how.like
@@ -37,12 +39,12 @@ def as_table(columns: Columns, how: Reading) -> Table:
         parts.append(column)
         features.append((name, classes))
     x = pd.concat(parts, axis=1) if how.encode else x
-    values = as_numbers(x, "x").astype(float)
+    values = np.require(as_numbers(x, "x"), float, "W")
     if gaps.any():
         whose = "the training" if like else "their"
         notes.append(f"Gaps filled with {whose} column's mean: {gaps.sum():,}.")
         values = np.where(np.isnan(values), np.nanmean(like.x if like else values, axis=0), values)
-    x = pd.DataFrame(values, x.index, like.x.columns if like else x.columns)
+    x = pd.DataFrame(values, x.index, like.x.columns if like else x.columns, copy=False)
     as_inputs(x)  # refuses what is empty or infinite
     return Table(x, y, notes, features, columns.decimal_commas)
 
@@ -87,6 +89,8 @@ def _one_hot(values: pd.Series, known: list[str] | None) -> tuple[pd.DataFrame, 
     if not known and (reason := doubt(values)):
         if len(classes) > min(FEW_CLASSES, len(values) / 2) and amounts_in(classes):
             raise InducedError(f"{reason}. Write them as plain numbers, or leave it {way_out}.")
+        if len(classes) > max(_MANY_IDS, len(values) / 2):
+            raise InducedError(f"{reason}, so it is a column of ids. Leave it {way_out}.")
         warn(f"The {reason}. If they are names, dates or numbers with units, leave it {way_out}.")
     size = 32 * len(values) * len(classes)
     limits.require_memory(f"Encoding {name!r}", size, f"Leave it {way_out}.")

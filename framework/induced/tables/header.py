@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from induced.core.errors import InducedError, warn
+from induced.core.errors import InducedError
 from induced.tables.numbers import is_missing, is_number, is_word, readings
 from induced.tables.sheet import SAMPLE_ROWS, Sheet
 
@@ -24,19 +24,20 @@ class Head:
 
     def __init__(self, sheet: Sheet) -> None:
         self.sheet, self.rows = sheet, sheet.cells[:SAMPLE_ROWS].tolist()
+        self.doubts: list[str] = []
         plain = [row for row in self.rows if not _is_remark(row)]
         data = _with_numbers(plain) or _with_numbers(self.rows) or plain[1:]
         if not data:
             raise InducedError("no row holds a number. Give a table with one input a row.")
         below = self.rows[self.rows.index(data[0]) :]
+        said = [row for row in below if not _is_remark(row)]
         self.usual = [j for j in range(len(data[0])) if _most(bool(row[j]) for row in data)]
         self.usual = self.usual or list(range(len(data[0])))
         self.numeric = [
             j
             for j in self.usual
             if _most(is_number(row[j]) for row in data)
-            and sum(is_word(row[j]) for row in below if not _is_remark(row))
-            <= max(3, len(below) / 2)
+            and sum(is_word(row[j]) for row in said) <= max(3, len(below) / 2)
         ]
         clean = (row for row in data if all(is_number(row[j]) for j in self.numeric))
         self.clean = self.rows.index(next(clean, data[0]))  # the first row that is surely data
@@ -85,7 +86,9 @@ class Head:
         if not _is_remark(above) and (
             not is_prose or re.search(r"\d[.,\uff0e]\d", self.rows[at][0])
         ):
-            warn(f"Lines {first} and {second} both look like names. Line {first} was passed over.")
+            self.doubts.append(
+                f"Lines {first} and {second} both look like names. Line {first} was passed over."
+            )
         return at
 
     def holds_units(self, i: int) -> bool:
@@ -186,4 +189,4 @@ def _counts_up(cells: list[str], least: int = 2) -> bool:
 
 
 def _most(flags: Iterable[bool]) -> bool:
-    return statistics.fmean(flags) >= 0.5
+    return statistics.fmean(list(flags)) >= 0.5

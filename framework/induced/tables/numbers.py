@@ -1,6 +1,7 @@
 """Numbers as people write them: decimal points or commas, grouped thousands, TRUE and FALSE."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
+from induced.tables.records import Reading
 
 GAP = re.compile(
     r"|[-–—?.]+|na|n/a|n\.a\.|<na>|[-+]?nan|null"  # noqa: RUF001
@@ -48,6 +50,7 @@ def readings(cell: str) -> dict[str, float]:
     }
 
 
+@functools.lru_cache(2**13)  # the first rows are asked about many times
 def is_number(cell: str) -> bool:
     return bool(_EITHER.fullmatch(cell.replace("\u2212", "-")))
 
@@ -61,21 +64,16 @@ def is_word(cell: str) -> bool:
     return not (is_number(cell) or is_missing(cell) or _BOUND.fullmatch(cell))
 
 
-def decimal_marks(columns: list[Array], delimiter: str, wary: bool) -> list[str | None]:
-    """1,234 and 1.234 are settled by the other numbers of their column, then of the file.
-
-    `wary` says that a file that goes with this one has decimal commas.
-    """
-    own = [_certain_mark(column) for column in columns]
-    in_file = set(own) - {None}
+def decimal_marks(columns: dict[int, Array], delimiter: str, how: Reading) -> dict[int, str | None]:
+    """1,234 and 1.234 are settled by the other numbers of their column, then of the file."""
+    own = {j: how.decimal or certain_mark(column) for j, column in columns.items()}
+    in_file = set(own.values()) - {None}
     shared = in_file.pop() if len(in_file) == 1 else None
-    return [
-        mark or shared or _plain_point(column, ";" if wary else delimiter)
-        for mark, column in zip(own, columns)
-    ]
+    delimiter = ";" if how.like and how.like.decimal_commas else delimiter
+    return {j: mark or shared or _plain_point(columns[j], delimiter) for j, mark in own.items()}
 
 
-def _certain_mark(column: Array) -> str | None:
+def certain_mark(column: Array) -> str | None:
     """The decimal mark of the column's first number that only one mark can read."""
     found = (readings(cell) for cell in column if "." in cell or "," in cell)
     return next((next(iter(marks)) for marks in found if len(marks) == 1), None)

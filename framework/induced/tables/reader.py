@@ -10,11 +10,12 @@ import pandas as pd
 from induced.core.checks import one_of
 from induced.core.errors import InducedError
 from induced.networks.inputs import as_inputs
+from induced.tables.bulk import read_in_bulk
 from induced.tables.columns import from_frame, from_layout
 from induced.tables.features import as_table
 from induced.tables.layout import find_layout
 from induced.tables.records import Reading, Table
-from induced.tables.sheet import spreadsheet, text_sheet
+from induced.tables.sheet import decoded, spreadsheet, text_sheet
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 
@@ -59,7 +60,7 @@ def read_data(path: str | Path, how: Reading) -> Table:
     if not file.exists():
         raise InducedError(f"The file {path} does not exist. Check its name and folder.")
     try:
-        content = _open(file)
+        content = _open(file, how)
         if how.sheet is not None and not isinstance(content, dict):
             raise InducedError(f"it is no workbook, so it has no sheet {how.sheet!r}.")
         if isinstance(content, np.ndarray):
@@ -71,10 +72,11 @@ def read_data(path: str | Path, how: Reading) -> Table:
         if isinstance(content, pd.DataFrame):
             return as_table(from_frame(content, how), how)
         if isinstance(content, dict):
-            sheet = spreadsheet(content, how.sheet, "--new-sheet" if how.like else "--sheet")
-        else:
-            sheet = text_sheet(content, how.decimal)
-        return as_table(from_layout(find_layout(sheet, how), how), how)
+            flag = "--new-sheet" if how.like else "--sheet"
+            content = find_layout(spreadsheet(content, how.sheet, flag), how)
+        elif isinstance(content, str):
+            content = find_layout(text_sheet(content, how.decimal), how)
+        return as_table(from_layout(content, how), how)
     except InducedError as error:
         raise InducedError(f"Cannot read {path}: {error}") from error
 
@@ -91,8 +93,8 @@ def standardize(x: Any, like: Any = None) -> Any:
     return pd.DataFrame(scaled, x.index, x.columns) if isinstance(x, pd.DataFrame) else scaled
 
 
-def _open(file: Path) -> Any:
-    """A DataFrame, an array that is no table, a workbook's sheets by name, or the bytes of text."""
+def _open(file: Path, how: Reading) -> Any:
+    """A DataFrame, an array that is no table, a workbook's sheets by name, a layout or text."""
     suffix = file.suffix.lower()
     try:
         if suffix in (".parquet", ".pq"):
@@ -100,7 +102,7 @@ def _open(file: Path) -> Any:
         if suffix in _SPREADSHEETS:
             return pd.read_excel(file, None, header=None, dtype=object, keep_default_na=False)
         if suffix != ".npy":
-            return file.read_bytes()
+            return (file.is_file() and read_in_bulk(file, how)) or decoded(file.read_bytes())[0]
         with file.open("rb") as stream:
             array = np.lib.format.read_array(stream, allow_pickle=False)
         if array.dtype.names:

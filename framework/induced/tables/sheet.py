@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import json
 import re
 import statistics
@@ -20,7 +19,6 @@ from induced.tables.numbers import is_number
 SAMPLE_ROWS = 200
 _ONE_COLUMN = "\x1f"  # a delimiter that no table holds
 _DELIMITERS = (";", ",", "\t", "|", " ")
-_ROWS_AT_ONCE = 200  # their cells are still in the cache when they are copied
 _PADDING = " \t\r\n\u00a0\u2003\u200b\ufeff\x1a"
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
@@ -52,9 +50,18 @@ class Sheet:
         return whole
 
 
-def text_sheet(data: bytes, decimal: str | None) -> Sheet:
+def decoded(data: bytes) -> tuple[str, str | None]:
+    """The text, and its encoding."""
     encodings = [json.detect_encoding(data), "cp1252", "latin-1"]
-    text = UnicodeDammit(data or b"\n", user_encodings=encodings).unicode_markup or ""
+    found = UnicodeDammit(data or b"\n", user_encodings=encodings)
+    return found.unicode_markup or "", found.original_encoding
+
+
+def as_cells(texts: Iterable[str]) -> Array:
+    return np.array([text.strip(_PADDING) for text in texts], np.dtypes.StringDType())
+
+
+def text_sheet(text: str, decimal: str | None) -> Sheet:
     delimiter = _find_delimiter(text)
     sheet = _make_sheet(_split(text, delimiter), delimiter)
     if delimiter != "," or decimal == "." or sheet.lengths[-SAMPLE_ROWS:].max() > 2:
@@ -144,35 +151,18 @@ def _find_delimiter(text: str) -> str:
 
 def _make_sheet(rows: Iterable[Row], delimiter: str) -> Sheet:
     """Empty rows are left out."""
-    lines, lengths, blocks, empty = [], [], [], {}
-
-    def filled() -> Iterator[Row]:
-        for line, cells in rows:
-            if any(cell.strip(_PADDING) for cell in cells):
-                yield line, cells
-            else:
-                empty[line] = len(cells)
-
-    source = filled()
-    while block := list(itertools.islice(source, _ROWS_AT_ONCE)):
-        lines += [line for line, _ in block]
-        lengths += [len(cells) for _, cells in block]
-        width = max(lengths[-len(block) :])
-        blocks.append(
-            np.array([_tidied(cells, width) for _, cells in block], np.dtypes.StringDType())
-        )
-    if not blocks:
+    filled, empty = {}, {}
+    for line, row in rows:
+        if "".join(row).strip(_PADDING):
+            filled[line] = as_cells(row)
+        else:
+            empty[line] = len(row)
+    if not filled:
         raise InducedError("it is empty. Give a table with one input a row.")
-    cells = np.zeros((len(lines), max(lengths)), np.dtypes.StringDType())
-    for start, part in zip(range(0, len(lines), _ROWS_AT_ONCE), blocks):
-        cells[start : start + len(part), : part.shape[1]] = part
+    lengths = np.array(list(map(len, filled.values())))
+    cells = np.zeros((len(filled), width := lengths.max()), np.dtypes.StringDType())
+    for place, own in zip(cells, filled.values()):
+        place[: len(own)] = own
     # A blank line is a row only in a table of one column.
-    hollow = [line for line, count in empty.items() if count > 1 or max(lengths) == 1]
-    return Sheet(cells, np.array(lines), np.array(lengths), delimiter, np.array(hollow, int))
-
-
-def _tidied(cells: list[str], width: int) -> list[str]:
-    """Most rows need neither stripping nor filling, and looking is far quicker than doing."""
-    if any(map("".join(cells).__contains__, _PADDING)):
-        cells = [cell.strip(_PADDING) for cell in cells]
-    return cells if len(cells) == width else cells + [""] * (width - len(cells))
+    hollow = [line for line, count in empty.items() if count > 1 or width == 1]
+    return Sheet(cells, np.array(list(filled)), lengths, delimiter, np.array(hollow, int))
