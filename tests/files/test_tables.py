@@ -192,12 +192,14 @@ def test_faults_below_the_rows_that_settle_the_layout(read):
 def test_a_long_file_is_read_in_bulk_to_the_last_bit(read, tmp_path, dialect):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(600, 3)) * [1e-200, 1, 1e9], columns=["ä", "b", "c"])
-    frame.loc[5, "b"] = np.nan
+    frame.loc[5, "b"] = frame.loc[500, "c"] = np.nan
     text = frame.assign(kind=rng.choice(["p", "q"], 600)).to_csv(na_rep="NA", **dialect)
     table = read(f"Title\n\n{text}\n".encode("cp1252"), drop="kind", missing="drop")
     pd.testing.assert_frame_equal(table, frame.dropna(), check_exact=True)
     assert (
-        read_in_bulk(tmp_path / "table.csv", Reading()).columns[2 + ("index" not in dialect)].dtype
+        read_in_bulk(tmp_path / "table.csv", Reading(missing="drop"))
+        .columns[2 + ("index" not in dialect)]
+        .dtype
         == float
     )
 

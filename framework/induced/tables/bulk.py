@@ -17,6 +17,7 @@ from induced.tables.sheet import SAMPLE_ROWS, as_cells, decoded, text_sheet
 
 _FIRST_LINES = 2 * SAMPLE_ROWS + 20
 _NO_MARK = "\x1e"
+_GAPS = ["NA", "N/A", "NaN", "nan", "?"]
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 _TO_THE_LAST_BIT = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
@@ -34,6 +35,11 @@ def read_in_bulk(file: Path, how: Reading) -> Layout | None:
             if len(sheet.lines) <= SAMPLE_ROWS or len(layout.names) < 2:
                 return None
             mark, numbers = _plain_columns(layout, how)
+            if any(b"\0" in part for part in iter(lambda: stream.read(2**20), b"")):
+                return None  # where pandas would end the cell
+            # An empty cell at either end may belong to a title, or to a short row.
+            inner = range(min(layout.names) + 1, max(layout.names))
+            gaps = {j: _GAPS + [""] * (j in inner) for j in numbers} if how.missing else {}
             stream.seek(sum(map(len, top.splitlines(keepends=True)[: layout.line(0) - 1])))
             frame = pd.read_csv(
                 stream,
@@ -42,7 +48,8 @@ def read_in_bulk(file: Path, how: Reading) -> Layout | None:
                 dtype=dict.fromkeys(layout.columns, object) | numbers,
                 decimal=mark,
                 encoding=encoding,
-                na_filter=False,
+                na_values=gaps,
+                keep_default_na=False,
                 skipinitialspace=True,
                 **_TO_THE_LAST_BIT,
             )
@@ -51,7 +58,7 @@ def read_in_bulk(file: Path, how: Reading) -> Layout | None:
     columns = {
         j: own.to_numpy() if j in numbers else as_cells(own.tolist()) for j, own in frame.items()
     }
-    if not _is_regular(columns, layout):
+    if not _is_regular(columns, layout, bool(gaps)):
         return None
 
     def line(row: int) -> int:  # only for messages, and pandas does not count blank lines
@@ -82,12 +89,12 @@ def _plain_columns(layout: Layout, how: Reading) -> tuple[str, dict[int, type]]:
     return mark, types
 
 
-def _is_regular(columns: dict[int, Array], layout: Layout) -> bool:
+def _is_regular(columns: dict[int, Array], layout: Layout, has_gaps: bool) -> bool:
     """No row is short or a comment, no quote runs on, and no column appears further down."""
     last = max(layout.names)
     for j, column in columns.items():
         if column.dtype.kind in "if":
-            is_odd = ~np.isfinite(column)
+            is_odd = np.isinf(column) if has_gaps else ~np.isfinite(column)
         elif j in layout.names or j == layout.labels:
             is_odd = (np.strings.find(column, "\n") >= 0) | ((j == last) & (column == ""))
             is_odd |= (j == 0) & np.strings.startswith(column, "#")

@@ -1,6 +1,5 @@
 """Numbers as people write them: decimal points or commas, grouped thousands, TRUE and FALSE."""
 
-import contextlib
 import functools
 import re
 from collections.abc import Callable
@@ -91,18 +90,19 @@ def parse_column(
 ) -> Array:
     """Floats, with NaN for what is missing. `place(row)` words a cell's position."""
     cells, values = column.tolist(), np.full(len(column), np.nan)
-    # All at once where that is safe. float() also takes inf and 1_000.
+    # By float() where that is safe, which is far quicker. It also takes inf and 1_000.
     joined = "".join(cells)
     if mark and not any(sign in joined for sign in ("_." if mark == "," else "_")):
-        is_plain = mark == "." and all(cells)
-        plain = cells if is_plain else (cell.replace(mark, ".") or "nan" for cell in cells)
-        with contextlib.suppress(ValueError):
-            values[:] = np.fromiter(map(float, plain), float, len(cells))
-    for i in np.flatnonzero(~np.isfinite(values)):
+        for i, cell in enumerate(cells):
+            try:
+                values[i] = float(cell.replace(mark, "."))
+            except ValueError:
+                continue
+    for i in np.flatnonzero(~np.isfinite(values)).tolist():
         try:
             values[i] = _parse(cells[i], mark, way_out)
         except InducedError as error:
-            raise InducedError(f"{place(int(i))}: {error}") from None
+            raise InducedError(f"{place(i)}: {error}") from None
     return values
 
 
