@@ -31,14 +31,14 @@ def by_hand(average):
     return call
 
 
-def gauss_hermite(count):
+def gauss_hermite(count, fn=jnp.tanh):
     u, weights = np.polynomial.hermite_e.hermegauss(count)
     weights = weights / weights.sum()
 
     def average(std1, std2, rho):
         mixed = rho[..., None, None] * u[:, None] + jnp.sqrt(1 - rho**2)[..., None, None] * u
-        inner = jnp.tanh(std2[:, None, None] * mixed) @ weights
-        return (jnp.tanh(std1[..., None] * u) * inner) @ weights
+        inner = fn(std2[:, None, None] * mixed) @ weights
+        return (fn(std1[..., None] * u) * inner) @ weights
 
     return average
 

@@ -1,19 +1,27 @@
-"""Value and gradient of `kernel_fn` beside the same by hand, and a Gaussian process's memory."""
+"""Value and gradient of `kernel_fn` beside the same by hand, and a Gaussian process's memory.
+
+Name rows to run some.
+"""
 
 import functools
-import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import psutil
-from _timing import median_seconds, peak_memory
+from _timing import chosen, median_seconds, peak_memory
 from kernel import arc_cosine, gauss_hermite, walk_by_hand
 
 import induced
 
 DEPTH = 5
 MOST_BY_RULE = 200  # rows for Gauss-Hermite, whose gradient holds 625 numbers for each pair
+# Plain functions, so that no closed form is found for them.
+ACTIVATIONS = {
+    "tanh": (lambda z: jnp.tanh(z), gauss_hermite(25)),
+    "arctan": (lambda z: jnp.arctan(z), gauss_hermite(25, jnp.arctan)),
+    "relu": ("relu", arc_cosine),
+}
 
 
 def timed(kernel, rows):
@@ -43,10 +51,14 @@ def memory(rows):
     )
 
 
-if __name__ == "__main__":
-    is_trial = "--small" in sys.argv
-    memory(500 if is_trial else 10_000)
+def speed(name):
+    activation, average = ACTIVATIONS[name]
     with jax.enable_x64(True):
-        for rows in (20,) if is_trial else (200, 1000):
-            compare("tanh", lambda z: jnp.tanh(z), gauss_hermite(25), rows, min(rows, MOST_BY_RULE))
-            compare("relu", "relu", arc_cosine, rows, rows)
+        for rows in (200, 1000):
+            by_hand = rows if average is arc_cosine else min(rows, MOST_BY_RULE)
+            compare(name, activation, average, rows, by_hand)
+
+
+if __name__ == "__main__":
+    for name in chosen(["memory", *ACTIVATIONS]):
+        memory(10_000) if name == "memory" else speed(name)

@@ -110,7 +110,8 @@ def _evaluate(
         stack = _mehler_sum(series, at_zero, k, block, _terms_needed(left, count, size), slopes)
         beyond = _is_beyond(left, count, block, size) & is_sound
         redo = functools.partial(_by_panels, curves_at, free, pair, slopes, beyond)
-        stack = lax.cond(beyond.any(), redo, lambda stack: stack, stack)
+        # Flat, so that XLA does not copy it into the layout that the rare branch prefers.
+        stack = lax.cond(beyond.any(), redo, lambda flat: flat, stack.ravel()).reshape(stack.shape)
         stacks.append(_with_parallel_pairs(stack, series, block, pair))
     return [jnp.where(is_valid & is_sound, stack, jnp.nan) for stack in stacks]
 
@@ -235,16 +236,20 @@ def _mehler_sum(
             bend = jnp.sqrt(n * (n + 1)) * terms[2:, :1] / (2 * std**2)
             pairs += [(bend, value), (value, bend), (slope, slope)]
         first, second = (jnp.concatenate(side, axis=1) for side in zip(*pairs, pairs[1][::-1]))
-        return first[..., block.first], second[..., block.second]
+        return first[..., block.first].ravel(), second[..., block.second].ravel()
 
-    def add_block(i: Array, total: Array) -> Array:
-        first, second = factors(count - (i + 1) * BLOCK)
+    # The factors are carried flat. XLA would otherwise lay them out to suit their gathering, with
+    # the pairs' axes outermost, and not vectorise the sum.
+    def add_block(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        total, *flat = state
+        first, second = (a.reshape(BLOCK, *shape[:2], *at.shape) for a, at in zip(flat, block[:2]))
         for n in reversed(range(BLOCK)):
             total = total * rho + first[n] * second[n]
-        return total
+        return total, *factors(count - (i + 1) * BLOCK)
 
     shape = (1 + 2 * moving + 3 * slopes, series.square.shape[1], *rho.shape)
-    total: Array = lax.fori_loop(0, count // BLOCK, add_block, jnp.zeros(shape))
+    start = jnp.zeros(shape), *factors(count - BLOCK)
+    total: Array = lax.fori_loop(1, count // BLOCK + 1, add_block, start)[0]
     # A parameter moves the function at both ends of a pair.
     return total[:-moving].at[1 : 1 + moving].add(total[-moving:]) if moving else total
 
@@ -257,7 +262,7 @@ def _by_panels(
     chosen: Array,
     stack: Array,
 ) -> Array:
-    """The stack, with the chosen pairs done again."""
+    """The flat stack, with the chosen pairs done again."""
 
     def some_pairs(k1: Array, k2: Array, rho: Array) -> Array:
         def average(at: Array) -> Array:
@@ -280,8 +285,9 @@ def _by_panels(
         at = lax.dynamic_slice_in_dim(listed, i * _PAIRS_AT_ONCE, _PAIRS_AT_ONCE)
         return flat.at[..., at].set(some_pairs(*(a[at] for a in arrays)))
 
-    flat = stack.reshape(*stack.shape[:2], -1)
-    return jnp.reshape(lax.fori_loop(0, -(-count // _PAIRS_AT_ONCE), redo, flat), stack.shape)
+    curves = len(jax.eval_shape(curves_at(free).fn, jnp.zeros(1)))
+    by_pair = stack.reshape(-1, curves, chosen.size)
+    return jnp.ravel(lax.fori_loop(0, -(-count // _PAIRS_AT_ONCE), redo, by_pair))
 
 
 def _with_parallel_pairs(stack: Array, series: Series, block: Block, pair: Pairs) -> Array:

@@ -121,12 +121,16 @@ def _by_quadrature(curves: Curves, std: Array, count: Array) -> tuple[Array, Arr
             ]
         )
 
-        def add_term(n: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        # Two terms at a time: after one, XLA would copy each array into the other's place.
+        def add_terms(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             previous, current, terms = state
-            following = (u * current - jnp.sqrt(1.0 * n) * previous) * lax.rsqrt(n + 1.0)
-            return current, following, terms.at[n].add(_product(excess, current))
+            for n in (2 * i, 2 * i + 1):
+                terms = terms.at[n].add(_product(excess, current))
+                following = (u * current - jnp.sqrt(1.0 * n) * previous) * lax.rsqrt(n + 1.0)
+                previous, current = current, following
+            return previous, current, terms
 
-        terms = lax.fori_loop(0, count + 2, add_term, (jnp.zeros_like(u), weights, terms))[2]
+        terms = lax.fori_loop(0, count // 2 + 1, add_terms, (jnp.zeros_like(u), weights, terms))[2]
         return low, terms, squares
 
     terms = jnp.zeros((MOST_TERMS + BLOCK, len(at_zero), len(std))).at[0].add(at_zero)
