@@ -50,6 +50,8 @@ ON_REQUEST = {
     "marginal-silu": ("mlp(depth=30, width=4, activation='silu', cw=2.5)", "marginal(net)"),
     "marginal-mish": ("mlp(depth=30, width=8, activation='mish', cw=2.0)", "marginal(net)"),
 }
+# A row's peer: the same job with an activation that has a closed form, and so needs no quadrature.
+PEERS = {"cnn": "cnn('erf')", "raw-cnn": "cnn('erf')"}
 
 
 if __name__ == "__main__":
@@ -63,6 +65,12 @@ if __name__ == "__main__":
             digits=datasets.load_digits().images[:80, ..., None],
         )
         for name in names:
-            took = run_python(folder, "-c", SCRIPT, *(ROWS | ON_REQUEST)[name])
-            call = float(took.printed)
-            print(f"{name:14s}process {took.seconds:4.1f} s, call {call:4.1f} s", flush=True)
+            net, job = (ROWS | ON_REQUEST)[name]
+            took = run_python(folder, "-c", SCRIPT, net, job)
+            call, beside = float(took.printed), ""
+            if name in PEERS:
+                peer = float(run_python(folder, "-c", SCRIPT, PEERS[name], job).printed)
+                beside = f", {call / peer:.2f} times the closed form of erf"
+            print(
+                f"{name:14s}process {took.seconds:4.1f} s, call {call:4.1f} s{beside}", flush=True
+            )

@@ -159,12 +159,18 @@ def mehler_sum(first: Series, second: Series, rho: Array, terms: int) -> Array:
     # One term stands apart, and the others are a series in rho^step times rho^start.
     chosen = np.append(1 - start, np.arange(start, terms, step))
     is_compiled = rho.size >= _COMPILE_FROM and rho.size * len(chosen) >= 24 * _COMPILE_FROM
-    # One length, so that one compiled sum serves any number of terms.
-    length = first.terms + 1 if is_compiled else len(chosen)
+    blocks = -(-(len(chosen) - 1) // BLOCK)
+    length = 1 + BLOCK * blocks if is_compiled else len(chosen)
     a, b = first.coefficients(chosen, length), second.coefficients(chosen, length)
     if is_compiled:
+        # A loop inside XLA takes several times as long to compile, and runs no faster.
         with jax.enable_x64(True):
-            return np.array(_compiled_sum(a, b, rho, -(-(len(chosen) - 1) // BLOCK), step, start))
+            total = held = jax.device_put(rho)
+            for i in reversed(range(blocks)):
+                rows = np.append(0, 1 + i * BLOCK + np.arange(BLOCK))
+                how = np.array([step == 2, start, i == blocks - 1, i == 0], bool)
+                total = _add_block(total, a[rows], b[rows], held, how)
+        return np.array(total)
     total, power = np.zeros(rho.shape), rho**step
     for n in reversed(range(1, length)):
         total = total * power + a[n] * b[n]
@@ -172,18 +178,15 @@ def mehler_sum(first: Series, second: Series, rho: Array, terms: int) -> Array:
 
 
 @jax.jit(compiler_options=on_one_core(wide_vectors=True))
-def _compiled_sum(
-    first: jax.Array, second: jax.Array, rho: jax.Array, blocks: int, step: int, start: int
+def _add_block(
+    total: jax.Array, a: jax.Array, b: jax.Array, rho: jax.Array, how: Array
 ) -> jax.Array:
-    def add_block(i: jax.Array, total: jax.Array) -> jax.Array:
-        at, is_last = 1 + (blocks - 1 - i) * BLOCK, i == blocks - 1
-        a, b = (jax.lax.dynamic_slice_in_dim(c, at, BLOCK) for c in (first, second))
-        power = rho * jnp.where(step == 2, rho, 1)
-        for n in reversed(range(BLOCK)):
-            total = total * power + a[n] * b[n]
-        # All within the loop, since each pass over the pairs costs more than its arithmetic.
-        apart = first[0] * second[0]
-        finished = jnp.where(start == 1, total * rho + apart, total + apart * rho)
-        return jnp.where(is_last, finished, total)
-
-    return jnp.asarray(jax.lax.fori_loop(0, blocks, add_block, jnp.zeros_like(rho)))
+    """The first block starts from 0, and the last adds the term that stands apart. A pass over the
+    pairs for either would cost more than the arithmetic."""
+    is_halved, is_odd, is_first, is_last = how
+    total = jnp.where(is_first, 0, total)
+    power = rho * jnp.where(is_halved, rho, 1)
+    for n in range(BLOCK, 0, -1):
+        total = total * power + a[n] * b[n]
+    apart = a[0] * b[0]
+    return jnp.where(is_last, jnp.where(is_odd, total * rho + apart, total + apart * rho), total)
