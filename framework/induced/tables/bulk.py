@@ -1,8 +1,9 @@
 """A long and regular text file: the layout from its first lines, and its body from pandas."""
 
+import functools
 import itertools
-import json
 import re
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,47 +25,72 @@ _TO_THE_LAST_BIT = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 def read_in_bulk(file: Path, how: Reading) -> Layout | None:
     """None for a file that must be read cell by cell, which also finds what is wrong with it."""
-    with file.open("rb") as stream:
-        top = b"".join(itertools.islice(stream, _FIRST_LINES))
-        if not stream.peek(1) or top.count(b'"') % 2 or "utf-8" not in json.detect_encoding(top):
+    if (top := _first_lines(file)) is None:
+        return None
+    try:
+        text, encoding = decoded(top)
+        sheet = text_sheet(text, how.decimal)
+        layout = find_layout(sheet, how)
+        if len(sheet.lines) <= SAMPLE_ROWS or len(layout.names) < 2:
             return None
-        try:
-            text, encoding = decoded(top)
-            sheet = text_sheet(text, how.decimal)
-            layout = find_layout(sheet, how)
-            if len(sheet.lines) <= SAMPLE_ROWS or len(layout.names) < 2:
-                return None
-            mark, numbers = _plain_columns(layout, how)
-            if any(b"\0" in part for part in iter(lambda: stream.read(2**20), b"")):
-                return None  # where pandas would end the cell
-            # An empty cell at either end may belong to a title, or to a short row.
-            inner = range(min(layout.names) + 1, max(layout.names))
-            gaps = {j: _GAPS + [""] * (j in inner) for j in numbers} if how.missing else {}
-            stream.seek(sum(map(len, top.splitlines(keepends=True)[: layout.line(0) - 1])))
-            frame = pd.read_csv(
-                stream,
-                sep=r"\s+" if sheet.delimiter == " " else sheet.delimiter,
-                header=None,
-                dtype=dict.fromkeys(layout.columns, object) | numbers,
-                decimal=mark,
-                encoding=encoding,
-                na_values=gaps,
-                keep_default_na=False,
-                skipinitialspace=True,
-                **_TO_THE_LAST_BIT,
-            )
-        except (ValueError, OverflowError):  # ours, pandas' and the decoder's
-            return None
-    columns = {
-        j: own.to_numpy() if j in numbers else as_cells(own.tolist()) for j, own in frame.items()
-    }
-    if not _is_regular(columns, layout, bool(gaps)):
+        columns = _columns(file, encoding, layout, how)
+    except (ValueError, OverflowError):  # ours, pandas' and the decoder's
         return None
 
-    def line(row: int) -> int:  # only for messages, and pandas does not count blank lines
-        return find_layout(text_sheet(decoded(file.read_bytes())[0], how.decimal), how).line(row)
+    @functools.cache
+    def cell_by_cell() -> Layout:  # only to word a place, since pandas does not count blank lines
+        return find_layout(text_sheet(decoded(file.read_bytes())[0], how.decimal), how)
 
-    return replace(layout, columns=columns, line=line, examples=layout.columns)
+    return replace(
+        layout, columns=columns, line=lambda row: cell_by_cell().line(row), examples=layout.columns
+    )
+
+
+def _first_lines(file: Path) -> bytes | None:
+    """None if there are no more, if they may not be rows, or if a NUL would cut a cell short."""
+    with file.open("rb") as stream:
+        lines = list(itertools.islice(stream, _FIRST_LINES))
+        if not stream.peek(1) or any(line.count(b'"') % 2 for line in lines):
+            return None
+        parts = itertools.chain(lines, iter(lambda: stream.read(2**20), b""))
+        return None if any(b"\0" in part for part in parts) else b"".join(lines)
+
+
+def _columns(file: Path, encoding: str | None, layout: Layout, how: Reading) -> dict[int, Array]:
+    """Raises a ValueError unless they go on as they began."""
+    mark, numbers = _plain_columns(layout, how)
+    # An empty cell at either end may belong to a title, or to a short row.
+    first, *_, last = layout.names
+    gaps = {j: _GAPS + [""] * (first < j < last) for j in numbers} if how.missing else {}
+    # Decimals are read twice as fast if their type is not named.
+    decimals = {j for j in numbers if mark in "".join(layout.columns[j].tolist())}
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        frame = pd.read_csv(
+            file,
+            sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
+            header=None,
+            skiprows=layout.line(0) - 1,
+            dtype={j: numbers.get(j, object) for j in layout.columns if j not in decimals},
+            decimal=mark,
+            encoding=encoding,
+            compression=None,
+            na_values=gaps,
+            keep_default_na=False,
+            skipinitialspace=True,
+            **_TO_THE_LAST_BIT,
+        )
+    columns = {}
+    for j, own in frame.items():
+        column = own.to_numpy()
+        if j not in numbers:
+            columns[j] = as_cells(column.tolist())
+        elif column.dtype.kind in "if" and np.can_cast(column.dtype, numbers[j]):
+            columns[j] = column.astype(numbers[j], copy=False)
+        else:
+            raise ValueError(f"Column {j} holds more than numbers.")
+    if not _is_regular(columns, layout, bool(gaps)):
+        raise ValueError("The rows are not all alike.")
+    return columns
 
 
 def _plain_columns(layout: Layout, how: Reading) -> tuple[str, dict[int, type]]:

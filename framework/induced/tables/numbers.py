@@ -74,7 +74,7 @@ def decimal_marks(columns: dict[int, Array], delimiter: str, how: Reading) -> di
 
 def certain_mark(column: Array) -> str | None:
     """The decimal mark of the column's first number that only one mark can read."""
-    found = (readings(cell) for cell in column if "." in cell or "," in cell)
+    found = (readings(cell) for cell in column.tolist() if "." in cell or "," in cell)
     return next((next(iter(marks)) for marks in found if len(marks) == 1), None)
 
 
