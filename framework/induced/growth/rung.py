@@ -12,9 +12,9 @@ from induced.adapters.advice import Advice
 from induced.adapters.factory import without_a_trace
 from induced.adapters.learner import Item, Task
 from induced.adapters.origin import FixedValues
-from induced.adapters.traced_network import TracedNetwork
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
+from induced.core.loaded import is_instance
 from induced.graph.batch import Batch
 from induced.graph.calling import draw_seed, in_one_line
 from induced.graph.reductions import log_mean_square
@@ -23,7 +23,6 @@ from induced.measure.one_start import Scope
 from induced.measure.signals import SignalTable
 from induced.measure.starts import Starts
 from induced.measure.step import Step
-from induced.networks.network import Network
 from induced.training.rehearsal import ramp_for
 
 Build = Callable[[Any], Any]
@@ -183,7 +182,9 @@ class Rung:
     def _made(self, number: int, batch: Batch) -> tuple[Starts, Any]:
         with without_a_trace(self._seed_of(number)):
             model, optimizer = built(self._build, self.size)
-        if isinstance(model, Network):
+        if is_instance(model, "induced.networks.network.Network"):
+            from induced.adapters.traced_network import TracedNetwork  # which needs JAX
+
             return TracedNetwork(model, batch, Advice(), self._seed_of(number)), optimizer
         return FixedValues(model), optimizer
 

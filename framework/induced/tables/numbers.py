@@ -1,6 +1,6 @@
 """Numbers as people write them: decimal points or commas, grouped thousands, TRUE and FALSE."""
 
-import contextlib
+import functools
 import re
 from collections.abc import Callable
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
+from induced.tables.records import Reading
 
 GAP = re.compile(
     r"|[-–—?.]+|na|n/a|n\.a\.|<na>|[-+]?nan|null"  # noqa: RUF001
@@ -48,6 +49,7 @@ def readings(cell: str) -> dict[str, float]:
     }
 
 
+@functools.lru_cache(2**13)  # the first rows are asked about many times
 def is_number(cell: str) -> bool:
     return bool(_EITHER.fullmatch(cell.replace("\u2212", "-")))
 
@@ -61,23 +63,18 @@ def is_word(cell: str) -> bool:
     return not (is_number(cell) or is_missing(cell) or _BOUND.fullmatch(cell))
 
 
-def decimal_marks(columns: list[Array], delimiter: str, wary: bool) -> list[str | None]:
-    """1,234 and 1.234 are settled by the other numbers of their column, then of the file.
-
-    `wary` says that a file that goes with this one has decimal commas.
-    """
-    own = [_certain_mark(column) for column in columns]
-    in_file = set(own) - {None}
+def decimal_marks(columns: dict[int, Array], delimiter: str, how: Reading) -> dict[int, str | None]:
+    """1,234 and 1.234 are settled by the other numbers of their column, then of the file."""
+    own = {j: how.decimal or certain_mark(column) for j, column in columns.items()}
+    in_file = set(own.values()) - {None}
     shared = in_file.pop() if len(in_file) == 1 else None
-    return [
-        mark or shared or _plain_point(column, ";" if wary else delimiter)
-        for mark, column in zip(own, columns)
-    ]
+    delimiter = ";" if how.like and how.like.decimal_commas else delimiter
+    return {j: mark or shared or _plain_point(columns[j], delimiter) for j, mark in own.items()}
 
 
-def _certain_mark(column: Array) -> str | None:
+def certain_mark(column: Array) -> str | None:
     """The decimal mark of the column's first number that only one mark can read."""
-    found = (readings(cell) for cell in column if "." in cell or "," in cell)
+    found = (readings(cell) for cell in column.tolist() if "." in cell or "," in cell)
     return next((next(iter(marks)) for marks in found if len(marks) == 1), None)
 
 
@@ -93,18 +90,19 @@ def parse_column(
 ) -> Array:
     """Floats, with NaN for what is missing. `place(row)` words a cell's position."""
     cells, values = column.tolist(), np.full(len(column), np.nan)
-    # All at once where that is safe. float() also takes inf and 1_000.
+    # By float() where that is safe, which is far quicker. It also takes inf and 1_000.
     joined = "".join(cells)
     if mark and not any(sign in joined for sign in ("_." if mark == "," else "_")):
-        is_plain = mark == "." and all(cells)
-        plain = cells if is_plain else (cell.replace(mark, ".") or "nan" for cell in cells)
-        with contextlib.suppress(ValueError):
-            values[:] = np.fromiter(map(float, plain), float, len(cells))
-    for i in np.flatnonzero(~np.isfinite(values)):
+        for i, cell in enumerate(cells):
+            try:
+                values[i] = float(cell.replace(mark, "."))
+            except ValueError:
+                continue
+    for i in np.flatnonzero(~np.isfinite(values)).tolist():
         try:
             values[i] = _parse(cells[i], mark, way_out)
         except InducedError as error:
-            raise InducedError(f"{place(int(i))}: {error}") from None
+            raise InducedError(f"{place(i)}: {error}") from None
     return values
 
 

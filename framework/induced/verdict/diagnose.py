@@ -3,10 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from induced.adapters.numpyro_model import UserModel
 from induced.findings.judgement import judge
 from induced.measure.examination import Examination
-from induced.measure.priors import NetworkPrior
 from induced.measure.profile import Profile
 from induced.measure.setup import set_up
 from induced.measure.sources import Source, measure, source_of
@@ -74,8 +72,7 @@ def diagnose(
 
 
 def diagnosis_of(source: Source, asked: Examination, profile: Profile) -> Diagnosis:
-    is_built = isinstance(source, NetworkPrior) and not isinstance(source.net.root, UserModel)
-    prior = source.net if is_built else None  # type: ignore[union-attr]
+    prior = source.built if source.is_network else None
     return diagnosis_from(profile, source.description, _command(asked, profile), prior)
 
 
