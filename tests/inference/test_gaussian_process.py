@@ -8,7 +8,7 @@ from scipy import linalg, stats
 import induced
 from helpers import assert_close, assert_mean
 from induced import InducedError, InducedWarning
-from induced.inference import evidence, predictor
+from induced.inference import predictor, scoring
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(30, 3)), RNG.normal(size=(5, 3))
@@ -92,7 +92,7 @@ def test_learning_reaches_a_maximum(scales):
 
 
 def test_learning_that_stops_short_warns(monkeypatch):
-    monkeypatch.setattr(evidence, "_MOST_EVALUATIONS", 6)
+    monkeypatch.setattr(scoring, "_MOST_TRIALS", 2)
     with pytest.warns(InducedWarning, match="did not converge"):
         induced.gaussian_process(NET, X, Y, learn=["cw", "noise"])
 
@@ -141,7 +141,7 @@ def test_bad_input():
         ({"x": X[:1], "y": Y[:1]}, "One row cannot"),
         ({"noise": [0, 1]}, "one output at a time"),
         ({"learn": ["width"]}, "Unknown entry of learn"),
-        ({"x": np.ones((10**6, 1)), "y": np.ones(10**6)}, "GB"),
+        ({"x": np.ones((10**6, 1)), "y": np.ones(10**6), "inducing": 10**6}, "GB"),
     ]:
         with pytest.raises(InducedError, match=message):
             induced.gaussian_process(NET, **{"x": X, "y": Y} | arguments)

@@ -49,6 +49,9 @@ def make_parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--feature-scales", action="store_true", help="also learn how much each feature counts"
     )
+    predict.add_argument(
+        "--inducing", type=int, metavar="ROWS", help="how many rows stand for a long table"
+    )
     predict.set_defaults(standardize=True)
 
     critical = _command(commands, "critical", "an activation's critical points")

@@ -47,7 +47,7 @@ def run(arguments: Namespace) -> Outcome:
             "numbers, write them plainly and leave --likelihood out."
         )
     learn = ["cw", "cb", *["features"] * arguments.feature_scales]
-    gp = gaussian_process(net, data.x, data.y, learn=learn, likelihood=likelihood)
+    gp = gaussian_process(net, data.x, data.y, None, learn, likelihood, arguments.inducing)
     if new is None:
         f = gp.leave_one_out()
     else:
@@ -107,6 +107,7 @@ def _learnt(gp: Any) -> dict[str, Any]:
     scales = gp.feature_scales
     return {
         "approximation": gp.approximation,
+        "inducing": gp.inducing,
         "noise_std": None if gp.noise is None else float(gp.noise**0.5),
         "parameters": describe(getattr(gp, "parameters", {})),
         "feature_scales": None if scales is None else describe(scales.to_series().to_dict()),
@@ -118,9 +119,11 @@ def _in_words(likelihood: str, learnt: dict[str, Any]) -> str:
         text = f"Learnt a Gaussian process. The noise has standard deviation {std:.4g}."
     else:
         text = (
-            f"Learnt a Gaussian process with a {likelihood} likelihood, by a "
-            f"{learnt['approximation']} approximation."
+            f"Learnt a Gaussian process with a {likelihood} likelihood. The approximation is "
+            f"{learnt['approximation']}."
         )
+    if count := learnt["inducing"]:
+        text += f" It is approximate: {count:,} rows stand for the table. --inducing sets how many."
     for name, value in learnt["parameters"].items():
         text += f" Its {name} is {np.round(value, 3)}."
     if scales := learnt["feature_scales"]:
@@ -130,7 +133,7 @@ def _in_words(likelihood: str, learnt: dict[str, Any]) -> str:
 
 
 def _network(arguments: Namespace) -> Network:
-    """Unless told otherwise, a shallow one with a closed form: learning fits it a hundred times."""
+    """Unless told otherwise, a shallow one with a closed form: learning fits it many times."""
     net = make_network(arguments)
     if arguments.architecture:
         return net

@@ -17,6 +17,7 @@ from induced.networks.targets import Targets
 _GAUSS_HERMITE = {1: 64, 2: 16}  # nodes on each axis, by the number of axes
 _POINTS = 256  # in more dimensions
 _TILTED = 512
+_ROWS_AT_ONCE = 2048  # each is held at every node
 _WIDER = 3.0  # half of the points for a mass are spread so much more, to reach an outlier
 
 
@@ -49,19 +50,27 @@ class Density:
 
     def expected(self, mean: Array, variance: Array, vector: Array) -> Expected:
         """Over independent Gaussians f, of shape (input, neuron)."""
-        own = self.targets.likelihood, self.targets.y, *rule(self.shape[1])
-        with jax.enable_x64(True):
-            value, gradients = _expected(mean, variance, self._split(vector), *own)
-            by_mean, by_variance, by_site = jax.device_get(gradients)
-        return Expected(float(value), by_mean, by_variance, self._joined(by_site))
+        found = self._by_blocks(_expected, mean, variance, vector, rule(self.shape[1]))
+        return Expected(*found)
 
     def tilted(self, mean: Array, variance: Array, vector: Array) -> Tilted:
-        own = self.targets.likelihood, self.targets.y, *reaching_rule(_TILTED, self.shape[1])
+        nodes = reaching_rule(_TILTED, self.shape[1])
+        return Tilted(*self._by_blocks(_tilted, mean, variance, vector, nodes))
+
+    def _by_blocks(
+        self, fn: Any, mean: Array, variance: Array, vector: Array, nodes: tuple[Array, Array]
+    ) -> tuple[float, Array, Array, Array]:
+        """`fn` gives a sum, two arrays by row, and the sum's gradient in the parameters."""
+        own, found, starts = self._split(vector), [], range(0, len(mean), _ROWS_AT_ONCE)
         with jax.enable_x64(True):
-            (value, moments), by_site = jax.device_get(
-                _tilted(self._split(vector), mean, variance, *own)
-            )
-        return Tilted(float(value), moments[0], moments[1], self._joined(by_site))
+            for start in starts:
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                data = self.targets.likelihood.take(rows), self.targets.y[rows]
+                block = fn(own, mean[rows], variance[rows], *data, *nodes, 1 / len(starts))
+                found.append(jax.device_get(block))
+        values, first, second, by_site = zip(*found)
+        gradient = np.sum([self._joined(each) for each in by_site], axis=0)
+        return float(sum(values)), np.concatenate(first), np.concatenate(second), gradient
 
     def is_relative(self, vector: Array) -> bool:
         """Whether adding one number to all of a row's outputs changes nothing, as in a softmax."""
@@ -157,32 +166,52 @@ def _whitened(nodes: Array, weights: Array) -> Array:
 
 
 @jax.jit
-@functools.partial(jax.value_and_grad, argnums=(0, 1, 2))
 def _expected(
-    mean: Any, variance: Any, own: Any, likelihood: Likelihood, y: Any, nodes: Any, weights: Any
+    own: Any,
+    mean: Any,
+    variance: Any,
+    likelihood: Likelihood,
+    y: Any,
+    nodes: Any,
+    weights: Any,
+    share_of_prior: float,
 ) -> Any:
-    def at(f: jax.Array) -> tuple[Any, dict[str, Any]]:
-        return likelihood.at(f, lambda site: own[site["name"]])
+    def total(mean: Any, variance: Any, own: Any) -> Any:
+        def at(f: jax.Array) -> tuple[Any, dict[str, Any]]:
+            return likelihood.at(f, lambda site: own[site["name"]])
 
-    each = jax.vmap(lambda z: log_density(at(mean + jnp.sqrt(variance) * z)[0], y).sum())(nodes)
-    return weights @ each + _log_prior(at(mean)[1], own)
+        each = jax.vmap(lambda z: log_density(at(mean + jnp.sqrt(variance) * z)[0], y).sum())(nodes)
+        return weights @ each + share_of_prior * _log_prior(at(mean)[1], own)
+
+    value, gradients = jax.value_and_grad(total, (0, 1, 2))(mean, variance, own)
+    return value, *gradients
 
 
 @jax.jit
-@functools.partial(jax.value_and_grad, has_aux=True)
 def _tilted(
-    own: Any, mean: Any, variance: Any, likelihood: Likelihood, y: Any, nodes: Any, log_weights: Any
+    own: Any,
+    mean: Any,
+    variance: Any,
+    likelihood: Likelihood,
+    y: Any,
+    nodes: Any,
+    log_weights: Any,
+    share_of_prior: float,
 ) -> Any:
-    def at(f: jax.Array) -> tuple[Any, dict[str, Any]]:
-        return likelihood.at(f, lambda site: own[site["name"]])
+    def total(own: Any) -> Any:
+        def at(f: jax.Array) -> tuple[Any, dict[str, Any]]:
+            return likelihood.at(f, lambda site: own[site["name"]])
 
-    spread = jnp.sqrt(variance)
-    each = jax.vmap(lambda z: log_density(at(mean + spread * z)[0], y))(nodes).T + log_weights
-    masses = jax.nn.logsumexp(each, axis=1, keepdims=True)
-    weights = jnp.exp(each - masses)
-    first, second = weights @ nodes, weights @ nodes**2
-    moments = mean + spread * first, variance * (second - first**2)
-    return masses.sum() + _log_prior(at(mean)[1], own), moments
+        spread = jnp.sqrt(variance)
+        each = jax.vmap(lambda z: log_density(at(mean + spread * z)[0], y))(nodes).T + log_weights
+        masses = jax.nn.logsumexp(each, axis=1, keepdims=True)
+        weights = jnp.exp(each - masses)
+        first, second = weights @ nodes, weights @ nodes**2
+        moments = mean + spread * first, variance * (second - first**2)
+        return masses.sum() + share_of_prior * _log_prior(at(mean)[1], own), moments
+
+    (value, moments), by_site = jax.value_and_grad(total, has_aux=True)(own)
+    return value, *moments, by_site
 
 
 def _log_prior(sites: dict[str, Any], own: dict[str, Any]) -> Any:

@@ -10,6 +10,7 @@ from scipy import optimize
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError, warn
+from induced.core.progress import bar_if_slow
 from induced.inference.variances import starting_variance, with_variances
 from induced.kernels.kernel_fn import kernel_fn
 from induced.networks.inputs import Inputs
@@ -94,6 +95,7 @@ def ascend(
     size = max(1.0, float(np.linalg.norm(slope)))
 
     def loss(at: Array) -> tuple[float, Array]:
+        bar.update()
         try:
             value, gradient = (first, slope) if np.array_equal(at, start) else evidence(at)
         except InducedError:  # the kernel overflows there
@@ -104,7 +106,8 @@ def ascend(
 
     options: Any = {"maxfun": _MOST_EVALUATIONS, "ftol": _LEAST_GAIN / size, "gtol": 1e-2 / size}
     bounds = optimize.Bounds(start - _RANGE, start + _RANGE)
-    best = optimize.minimize(loss, start, (), "L-BFGS-B", True, bounds=bounds, options=options)
+    with bar_if_slow("learning", unit="fit") as bar:
+        best = optimize.minimize(loss, start, (), "L-BFGS-B", True, bounds=bounds, options=options)
     if best.status == 1:
         warn(
             "The search for the largest evidence did not converge. The result holds the best "

@@ -39,7 +39,7 @@ class Data(Targets):
 
     def like(self, new: Inputs, y2: Any, likelihood: Likelihood | None) -> Array:
         """The targets of new rows, with classes numbered as these are."""
-        own = Targets.of(new, y2, likelihood or self.without_noise().likelihood)
+        own = Targets.of(new, computed(y2), likelihood or self.without_noise().likelihood)
         if own.y[0].size != self.y[0].size:
             raise InducedError(f"y has shape {self.y.shape} and y2 {own.y.shape}. They must agree.")
         if own.classes is None or self.classes is None:
@@ -57,9 +57,24 @@ class Data(Targets):
         return replace(self, likelihood=self.likelihood.with_keywords(noise=None))
 
 
+def some_rows(rows: int, count: int) -> Array:
+    """So many at random, or all. They are the same each time, and fewer are among more."""
+    return np.sort(np.random.default_rng(0).permutation(rows)[:count])
+
+
+def is_lazy(table: Any) -> bool:
+    """Whether it is one of Dask's, or an xarray that holds one."""
+    return hasattr(type(table), "__dask_graph__") and table.__dask_graph__() is not None
+
+
+def computed(table: Any) -> Any:
+    """With its labels, which NumPy would drop."""
+    return table.compute() if is_lazy(table) else table
+
+
 def new_inputs(inputs: Inputs, x2: Any) -> Inputs:
     """x2, with its columns in the order of x's where both name them."""
-    new = as_inputs(x2, "x2")
+    new = as_inputs(computed(x2), "x2")
     require_same_features(inputs.values, new.values)
     if new.features is None or inputs.features is None:
         return new
@@ -77,9 +92,9 @@ def new_inputs(inputs: Inputs, x2: Any) -> Inputs:
 
 def copied_inputs(x: Any) -> Inputs:
     """So that the caller's later edits do not reach a fitted model."""
-    inputs = as_inputs(x)
+    inputs = as_inputs(computed(x))
     return replace(inputs, values=inputs.values.copy())
 
 
 def as_data(x: Any, y: Any, likelihood: Any) -> Data:
-    return Data.of(copied_inputs(x), y, build.likelihood(likelihood))
+    return Data.of(copied_inputs(x), computed(y), build.likelihood(likelihood))

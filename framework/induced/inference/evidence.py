@@ -3,15 +3,19 @@
 y and the noise are in the network's units here.
 """
 
+import contextlib
+import functools
 from typing import Any
 
 import numpy as np
-from scipy import optimize
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError, warn
+from induced.core.progress import bar_if_slow
 from induced.inference.ascent import ascend
-from induced.inference.noise import likeliest_noise, noise_range
+from induced.inference.data import some_rows
+from induced.inference.noise import likeliest_noises, noise_range, of_rows
+from induced.inference.scoring import Point, climb
 from induced.inference.solve import Conditioned, Spectral, condition, spectrum
 from induced.inference.variances import starting_variance, with_variances
 from induced.networks.inputs import Inputs
@@ -19,7 +23,12 @@ from induced.networks.network import Network
 from induced.theory.kernels import kernel_values
 
 _RANGE = 1e12  # how far, as a factor, learning may take cw or cb
-_MOST_EVALUATIONS = 400
+_NUDGE = 1e-3  # in a logarithm. It moves the maximum by about that share of a standard error
+_FEWEST_ROWS, _FEWER = 250, 4  # a search starts from that on so many times fewer rows
+_SMALL_GAIN = 0.3  # in log evidence. A standard error's move from the maximum loses 0.5
+_CHEAP_ROWS = 2000  # on fewer, steps are cheap, and the last search goes on to smaller gains
+_UNSEEN = 0.1  # of the variance of a row that is left out
+_LARGE_CB = 100.0  # times its start
 
 
 def fit(
@@ -30,8 +39,7 @@ def fit(
     if noise is None:
         variances, modes = spectrum(covariance)
         parts = modes.T @ y
-        groups = [slice(None)] if shared else [slice(j, j + 1) for j in range(y.shape[1])]
-        noise = np.array([[likeliest_noise(variances, y[:, j], parts[:, j]) for j in groups]])
+        noise = likeliest_noises(variances[:, None], y, parts, shared)
         return Spectral(modes, 1 / (variances[:, None] + noise), parts), noise
     if noise.shape[1] == 1:
         return condition(covariance, y, x.labels, noise[:, 0]), noise
@@ -58,9 +66,8 @@ def learn_features(
     def objective(net: Network, x: Inputs, none: Array) -> tuple[float, Array, Array]:
         # A learnt noise is at its best in every fit, so it adds nothing to the gradient.
         given, gradient = fit(net, x, y, noise, shared)[0], np.zeros((len(y), len(y)))
-        parts, weights = given.project(np.eye(len(given.rows))), given.weights
-        gains = np.broadcast_to(given.gains, weights.shape).sum(axis=1)
-        gradient[np.ix_(given.rows, given.rows)] = weights @ weights.T - (parts * gains) @ parts.T
+        weights = given.weights
+        gradient[np.ix_(given.rows, given.rows)] = weights @ weights.T - given.summed_inverse()
         return given.log_density, gradient / 2, none
 
     return ascend(objective, net, x, names, np.zeros(0))[:2]
@@ -68,53 +75,101 @@ def learn_features(
 
 def maximise_evidence(
     net: Network, x: Inputs, y: Array, noise: Array | None, shared: bool, names: list[str]
-) -> tuple[Network, Array | None]:
-    """Over those of cw and cb that are named. With no gradients: for so few numbers they save
-    little, and would multiply the memory."""
+) -> tuple[Network, Conditioned | Spectral, Array]:
+    """As `fit`, with the best values of those of cw and cb that are named."""
     size = float(np.mean(y**2))
     if not size:
         raise InducedError(
             "y is the same in every row, so the evidence has no maximum. Leave learn out."
         )
-    least_noise, most_noise = noise_range(y)
-    spread = max(float(y.var(axis=0).mean()), least_noise)
-    ranges = {
-        name: starting_variance(net, name) * np.array([1 / _RANGE, 1, _RANGE]) for name in names
-    }
-    if noise is None and shared:
-        # One more number to search is cheaper than the eigenvectors that `fit` would need. The
-        # evidence is flat where the noise is far too small, so that is approached from above.
-        ranges["noise"] = np.array([least_noise, max(spread / 4, least_noise), most_noise])
+    ranges = [starting_variance(net, name) * np.array([1 / _RANGE, 1, _RANGE]) for name in names]
+    for columns in [] if noise is not None else [y] if shared else y.T[..., None]:
+        least, most = noise_range(columns)
+        # The evidence is flat where the noise is far too small, so that is approached from above.
+        ranges.append(np.array([least, max(columns.var(axis=0).mean() / 4, least), most]))
     # The best cb is often 0, which its plain logarithm would chase for ever.
-    offsets = np.array([1e-3 * min(size, 1) if name == "cb" else 0 for name in ranges])
-    low, start, high = np.log(np.transpose(list(ranges.values())) + offsets)
+    kinds = np.array(names + ["noise"] * (len(ranges) - len(names)))
+    offsets = 1e-3 * min(size, 1) * (kinds == "cb")
+    low, start, high = np.log(np.transpose(ranges) + offsets)
 
-    def chosen(logs: Array) -> tuple[Network, Array | None]:
-        values = dict(zip(ranges, np.maximum(np.exp(logs) - offsets, 0).tolist()))
-        own = np.full((1, 1), values["noise"]) if "noise" in values else noise
-        return with_variances(net, values), own
+    def chosen(logs: Array) -> tuple[Network, Array]:
+        values = np.maximum(np.exp(logs) - offsets, 0)
+        own = values[None, len(names) :] if noise is None else noise
+        return with_variances(net, dict(zip(names, values.tolist()))), own
 
-    def log_evidence(logs: Array) -> float:
-        trial, trial_noise = chosen(logs)
-        return fit(trial, x, y, trial_noise, shared)[0].log_density
+    def point(rows: Array, bar: Any, logs: Array) -> Point:
+        trial, own = chosen(logs)
+        own = of_rows(own, rows)
+        given = fit(trial, x.take(rows), y[rows], own, shared)[0]
+        bar.update()
 
-    def loss(logs: Array) -> float:
-        try:
-            # Compressed, so that a very poor trial does not swamp the optimiser's quadratic model.
-            return float(np.arcsinh(-log_evidence(logs) / y.size - np.log(spread) / 2))
-        except InducedError:  # the kernel overflows there, or the data contradict it
-            return np.inf
+        def slopes() -> tuple[Array, Array]:
+            nudged = [chosen(logs + nudge)[0] for nudge in _NUDGE * np.eye(len(names), len(logs))]
+            kept, learnt = rows[given.rows], len(logs) - len(names)
+            return _slopes(given, nudged, x.values[kept], y[kept], of_rows(own, given.rows), learnt)
 
-    log_evidence(start)  # here an error is the caller's to see
-    options: Any = {"final_tr_radius": 1e-3, "maxfev": _MOST_EVALUATIONS}
-    best = optimize.minimize(
-        loss, start, method="COBYQA", bounds=optimize.Bounds(low, high), options=options
-    )
-    ran_off = [name for name, at, most in zip(ranges, best.x, high) if at > most - 0.1]
-    if ran_off or not best.success:
-        cause = f"{ran_off[0]} grew without end" if ran_off else str(best.message).lower()
+        return Point(logs, given.log_density, given, slopes)
+
+    def climbed(count: int, start: Array, bar: Any) -> tuple[Point, bool]:
+        bar.set_postfix_str(f"on {count:,} rows", refresh=False)
+        on_rows = functools.partial(point, some_rows(len(y), count), bar)
+        share = min(1, count / _CHEAP_ROWS) ** 3 if count == len(y) else 1
+        return climb(on_rows, start, (low, high), kinds == "noise", _SMALL_GAIN * share)
+
+    counts = [len(y)]
+    while counts[0] >= _FEWER * _FEWEST_ROWS:
+        counts.insert(0, counts[0] // _FEWER)
+    with bar_if_slow("learning", unit="fit") as bar:
+        best, is_settled = climbed(counts[0], start, bar)
+        if (best.at < start)[kinds == "cb"].any():  # near 0, cb often has a lesser maximum
+            with contextlib.suppress(InducedError):
+                other = climbed(counts[0], start + np.log(_LARGE_CB) * (kinds == "cb"), bar)
+                best, is_settled = max((best, is_settled), other, key=lambda one: one[0].value)
+        for count in counts[1:]:
+            # Fewer rows cannot tell a noise far below their errors from none. It rises slowly.
+            least = np.log(_UNSEEN * np.median(1 / best.fitted.precisions, axis=0))
+            start[:] = best.at
+            start[len(names) :] = np.maximum(start[len(names) :], least[: len(start) - len(names)])
+            best, is_settled = climbed(count, start, bar)
+    ran_off = [name for name, at, most in zip(names, best.at, high) if at > most - 0.1]
+    if ran_off or not is_settled:
+        cause = f"{ran_off[0]} grew without end" if ran_off else "it ran out of steps"
         warn(
             f"The search for the largest evidence did not converge: {cause}. The result holds the "
             "best values that it met. Standardise x, or start from other values."
         )
-    return chosen(best.x)
+    net, own = chosen(best.at)
+    return net, best.fitted, own
+
+
+def _slopes(
+    given: Conditioned | Spectral,
+    nudged: list[Network],
+    x: Array,
+    y: Array,
+    noise: Array,
+    noises: int,
+) -> tuple[Array, Array]:
+    """The gradient of the log evidence, and the average information (Gilmour et al., 1995).
+
+    They are along each nudge, and then along the logarithms of so many noises. With the covariance
+    C, its derivatives C_i and w = C^-1 y, they are (w C_i w - tr(C^-1 C_i)) / 2 and
+    w C_i C^-1 C_j w / 2.
+    """
+    weights, inverse = given.weights, given.summed_inverse()
+    is_shared = given.gains.shape[1] == 1
+    precisions = np.diag(inverse)[:, None] / y.shape[1] if is_shared else given.precisions
+    of_noise = np.broadcast_to(noise * precisions, y.shape).sum(axis=0)
+    moves, traces = [], []
+    for net in nudged:
+        # Less the same for the kernel itself, which is C less the noise and need not be kept.
+        kernel = kernel_values(net.root, x, None, False, "kernel")[0]
+        moves.append((kernel @ weights - y + noise * weights) / _NUDGE)
+        traces.append((np.vdot(kernel, inverse) - y.size + of_noise.sum()) / _NUDGE)
+        del kernel
+    for outputs in np.ones((1, y.shape[1])) if noises == 1 else np.eye(noises):
+        moves.append(noise * weights * outputs)
+        traces.append(of_noise @ outputs)
+    gradient = np.tensordot(moves, weights) - traces
+    parts = np.stack([given.project(move.T.copy()).T for move in moves])
+    return gradient / 2, np.tensordot(parts * given.gains, parts, ((1, 2), (1, 2))) / 2

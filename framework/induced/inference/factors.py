@@ -8,6 +8,8 @@ import numpy as np
 from scipy import linalg
 
 from induced.core.arrays import Array
+from induced.inference.low_rank import LowRank
+from induced.inference.solve import Update
 
 _FAINTEST = 1e-7  # a factor's precision times the prior's variance; below it, digits are lost
 
@@ -33,25 +35,50 @@ class _Output(NamedTuple):
     log_determinant: float  # of 1 + K precision
 
 
-class Product:
-    """Arrays by row are (input, neuron). It raises LinAlgError if it is no proper Gaussian."""
+class Dense:
+    """The prior on the rows, by its whole kernel."""
 
-    def __init__(self, kernel: Array, factors: Factors) -> None:
-        self._prior = np.maximum(np.diag(kernel), np.finfo(float).eps)[:, None]
-        faintest, (precision, tilt) = _FAINTEST / self._prior.mean(), factors
-        self.factors = Factors(np.where(np.abs(precision) < faintest, faintest, precision), tilt)
-        self.outputs = [_output(kernel, *own) for own in zip(self.factors.precision.T, tilt.T)]
-        self.signs, self.weights, self.mean, self.variance = (
-            np.stack(columns, axis=1) for columns in list(zip(*self.outputs))[1:-1]
+    def __init__(self, kernel: Array) -> None:
+        self._kernel, self.variances = kernel, np.diag(kernel)
+
+    def given(self, precision: Array, tilt: Array) -> "DenseGiven":
+        return DenseGiven([_output(self._kernel, *own) for own in zip(precision.T, tilt.T)])
+
+
+class DenseGiven:
+    def __init__(self, outputs: list[_Output]) -> None:
+        self._outputs, self.rows = outputs, np.arange(len(outputs[0].mean))
+        self._signs, self.weights, self.mean, self.variance = (
+            np.stack(columns, axis=1) for columns in list(zip(*outputs))[1:-1]
         )
-        self.log_determinant = sum(each.log_determinant for each in self.outputs)
+        self.log_determinant = sum(each.log_determinant for each in outputs)
+
+    def update(self, cross: Array) -> Update:
+        parts = np.stack([cross @ each.whitening.T for each in self._outputs])
+        return Update(cross @ self.weights, parts, parts, self._signs)
 
     def by_kernel(self) -> Array:
         """The gradient of the evidence in the kernel's entries, once the factors are fitted."""
         total = self.weights @ self.weights.T
-        for each in self.outputs:
-            total -= (each.whitening.T * each.signs) @ each.whitening
+        for each in self._outputs:
+            above, below = np.split(each.whitening, [int((each.signs > 0).sum())])
+            total -= above.T @ above - below.T @ below
         return np.asarray(total / 2)
+
+
+Prior = Dense | LowRank
+
+
+class Product:
+    """Arrays by row are (input, neuron). It raises LinAlgError if it is no proper Gaussian."""
+
+    def __init__(self, prior: Prior, factors: Factors) -> None:
+        self._prior = np.maximum(prior.variances, np.finfo(float).eps)[:, None]
+        faintest, (precision, tilt) = _FAINTEST / self._prior.mean(), factors
+        self.factors = Factors(np.where(np.abs(precision) < faintest, faintest, precision), tilt)
+        self.given = given = prior.given(*self.factors)
+        self.weights, self.mean, self.variance = given.weights, given.mean, given.variance
+        self.log_determinant = given.log_determinant
 
     @functools.cached_property
     def cavities(self) -> tuple[Array, Array]:
@@ -81,7 +108,8 @@ def _output(kernel: Array, precision: Array, tilt: Array) -> _Output:
     log_determinant = 2 * np.log(np.diag(lower)).sum()
     inverse = linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
     inverse, ordered = inverse if is_plain else inverse[:, np.argsort(order)], signs[order]
-    variance = (signs - np.einsum("i,ij,ij->j", ordered, inverse, inverse)) / root**2
+    above, below = (np.einsum("ij,ij->j", part, part) for part in np.split(inverse, [positive]))
+    variance = (signs - above + below) / root**2
     # A row that the prior holds at 0 has a variance that is rounding, of either sign.
     variance = np.maximum(variance, 1e-15 / root**2)
     inverse *= root

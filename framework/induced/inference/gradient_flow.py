@@ -11,8 +11,8 @@ from induced.core.arrays import Array
 from induced.core.checks import real_number
 from induced.core.errors import InducedError, warn
 from induced.inference.data import as_data
-from induced.inference.predictor import Predictor, Update, kernel_rescaling
-from induced.inference.solve import resolution, spectrum
+from induced.inference.predictor import Predictor, kernel_rescaling
+from induced.inference.solve import Update, resolution, spectrum
 from induced.networks.network import Network, require_network
 from induced.theory.kernels import kernel_values
 

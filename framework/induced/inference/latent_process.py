@@ -13,16 +13,20 @@ from scipy import optimize, special
 from induced.adapters.likelihood import centre
 from induced.core.arrays import Array
 from induced.core.errors import warn
+from induced.core.progress import bar_if_slow
 from induced.estimates.density import Density, Expected, even_normals, reaching_rule
 from induced.inference.ascent import ascend, scaled
 from induced.inference.data import Data
 from induced.inference.elpd import as_elpd
-from induced.inference.factors import Approximation, Factors
+from induced.inference.factors import Approximation, Dense, DenseGiven, Factors, Prior
+from induced.inference.low_rank import LowRank, LowRankGiven
 from induced.inference.noise import no_noise
-from induced.inference.predictor import Predictor, Update, checked_kernel
+from induced.inference.predictor import Predictor, checked_kernel
 from induced.inference.propagation import propagation
 from induced.inference.rescaling import Rescaling, latent_rescaling
+from induced.inference.solve import Update
 from induced.inference.variational import variational
+from induced.inference.workers import Workers
 from induced.networks.inputs import Inputs
 from induced.networks.likelihood import Likelihood, class_probabilities, log_density
 from induced.networks.network import Network
@@ -47,7 +51,12 @@ class LatentProcess(Predictor):
     temperature: float = 1.0  # divides the logarithms of the classes' probabilities
 
     @property
-    def approximation(self) -> str:
+    def inducing(self) -> int | None:
+        given = self._fit.product.given
+        return len(given.rows) if isinstance(given, LowRankGiven) else None
+
+    @property
+    def _of_likelihood(self) -> str:
         return self._fit.name
 
     @property
@@ -78,10 +87,9 @@ class LatentProcess(Predictor):
         )
 
     def _update(self, x2: Array) -> Update:
-        x, outputs = self._seen(self.data.inputs.values), self._fit.product.outputs
-        cross = kernel_values(self.net.root, x2, x, False, "kernel")[0]
-        parts = np.stack([cross @ each.whitening.T for each in outputs])
-        return Update(cross @ self._fit.product.weights, parts, parts, self._fit.product.signs)
+        given = self._fit.product.given
+        x = self._seen(self.data.inputs.values[given.rows])
+        return given.update(kernel_values(self.net.root, x2, x, False, "kernel")[0])
 
     def _recipe(self) -> dict[str, Any]:
         own = {name: value.tolist() for name, value in self.parameters.items()}
@@ -109,13 +117,15 @@ class LatentProcess(Predictor):
             nodes = even_normals(_POINTS, mean.shape[1])
             means = np.asarray(_mean(around, self.parameters, mean, spread, nodes))
         normals, ends = even_normals(_DRAWS, mean.shape[1])[:, None], []
-        for start in range(0, len(mean), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            f = mean[rows] + spread[rows] * normals
-            y = draw_y(around.take(rows), f, 0, fixed=self.parameters)[0]
-            # Each end is one of the draws, so it lies in the support.
-            shares = (1 - level) / 2, (1 + level) / 2
-            ends.append(np.quantile(y, shares, axis=0, method="inverted_cdf").astype(float))
+        starts = range(0, len(mean), _ROWS_AT_ONCE)
+        with bar_if_slow("intervals", iterable=starts, unit="block") as bar:
+            for start in bar:
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                f = mean[rows] + spread[rows] * normals
+                y = draw_y(around.take(rows), f, 0, fixed=self.parameters)[0]
+                # Each end is one of the draws, so it lies in the support.
+                shares = (1 - level) / 2, (1 + level) / 2
+                ends.append(np.quantile(y, shares, axis=0, method="inverted_cdf").astype(float))
         named = dict(zip(("y_lower", "y_upper"), np.concatenate(ends, axis=1)), y_mean=means)
         # Where a second output is the spread, y has fewer columns than f.
         dims = "input", "neuron" if means[0].size == mean.shape[1] else "column"
@@ -153,7 +163,9 @@ class LatentProcess(Predictor):
         return replace(self, temperature=float(np.exp(best)))
 
 
-def latent_process(net: Network, data: Data, names: list[str]) -> LatentProcess:
+def latent_process(
+    net: Network, data: Data, names: list[str], inducing: int | None, workers: Workers
+) -> LatentProcess:
     density = Density(data)
     constant, own = np.zeros(data.outputs), np.zeros(density.size)
     if data.y.any() and (data.classes is None or density.size):
@@ -166,12 +178,18 @@ def latent_process(net: Network, data: Data, names: list[str]) -> LatentProcess:
         part = data.take(np.sort(np.random.default_rng(0).choice(len(data.y), most, replace=False)))
         trial = _fitter(part, Density(part), rescaling, constant, is_relative)
 
+    def dense(net: Network, rows: Inputs) -> Dense:
+        return Dense(kernel_values(net.root, rows.values, None, False, "kernel")[0])
+
     def objective(net: Network, rows: Inputs, own: Array) -> tuple[float, Array, Array]:
-        found = trial(net, rows, own)
-        return found.log_evidence, found.product.by_kernel(), found.by_parameters
+        found = trial(dense(net, rows), own)
+        assert isinstance(found.product.given, DenseGiven)
+        return found.log_evidence, found.product.given.by_kernel(), found.by_parameters
 
     net, features, own = ascend(objective, net, part.inputs, names, own, data.classes is not None)
-    fit = fitted(net, scaled(data.inputs, features), own)
+    rows = scaled(data.inputs, features)
+    prior = LowRank(net.root, rows.values, inducing, workers) if inducing else dense(net, rows)
+    fit = fitted(prior, own)
     if not fit.is_settled:
         warn(
             f"The approximation ({fit.name}) did not converge, so the result may be far from the "
@@ -184,14 +202,14 @@ def latent_process(net: Network, data: Data, names: list[str]) -> LatentProcess:
 
 def _fitter(
     data: Data, density: Density, rescaling: Rescaling, constant: Array, is_relative: bool
-) -> Callable[[Network, Inputs, Array], Approximation]:
+) -> Callable[[Prior, Array], Approximation]:
     # As if each row had shown the best constant, to within what matters: no likelihood overflows.
     precision = np.broadcast_to((rescaling.scale / data.unit) ** 2, density.shape)
     factors = Factors(
         precision, precision * rescaling.to_network(constant) * (data.classes is None)
     )
 
-    def fitted(net: Network, rows: Inputs, own: Array) -> Approximation:
+    def fitted(prior: Prior, own: Array) -> Approximation:
         def expect(mean: Array, variance: Array) -> Expected:
             scale = rescaling.scale
             found = density.expected(rescaling.to_data(mean), variance * scale**2, own)
@@ -200,13 +218,10 @@ def _fitter(
             )
 
         nonlocal factors  # each fit starts from the last
-        kernel = kernel_values(net.root, rows.values, None, False, "kernel")[0]
         if data.classes is None:
-            found = variational(kernel, expect, factors)
+            found = variational(prior, expect, factors)
         else:
-            found = propagation(
-                kernel, lambda m, v: density.tilted(m, v, own), factors, is_relative
-            )
+            found = propagation(prior, lambda m, v: density.tilted(m, v, own), factors, is_relative)
         factors = found.product.factors
         return found
 

@@ -65,18 +65,26 @@ def plain(noise: Array) -> Any:
     return noise.item() if noise.size == 1 else noise.ravel().copy()
 
 
+def of_rows(noise: Array, rows: Any) -> Array:
+    return noise[rows] if len(noise) > 1 else noise
+
+
 def noise_range(y: Array) -> tuple[float, float]:
     """Where a search for the noise of these columns looks."""
     size = float(np.mean(y**2)) or 1.0
     return _LEAST * max(float(y.var(axis=0).mean()), _LEAST * size), 10 * size
 
 
-def likeliest_noise(variances: Array, y: Array, parts: Array) -> float:
-    """The one noise of these columns of y at which the evidence is largest.
+def likeliest_noises(variances: Array, y: Array, parts: Array, shared: bool) -> Array:
+    """For independent `parts` of y, each with its `variances` and the noise: (part, neuron) or a
+    column. The result is a row, with one noise for all outputs if `shared`."""
+    variances = np.broadcast_to(variances, parts.shape)
+    groups = [slice(None)] if shared else [slice(j, j + 1) for j in range(y.shape[1])]
+    return np.array([[_likeliest(variances[:, j][:, 0], y[:, j], parts[:, j]) for j in groups]])
 
-    `variances` are the kernel's eigenvalues, and `parts` is y along its eigenvectors, so a trial
-    costs one pass over the rows. The evidence may have several maxima, hence the grid.
-    """
+
+def _likeliest(variances: Array, y: Array, parts: Array) -> float:
+    """The evidence may have several maxima, hence the grid. A trial is one pass over the rows."""
     squares, (least, most) = (parts**2).mean(axis=1), noise_range(y)
     least = max(least, resolution(len(y)) * variances.max())
 

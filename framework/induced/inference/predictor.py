@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,42 +12,18 @@ from induced.core import limits
 from induced.core.arrays import Array
 from induced.core.checks import checked_seed, real_number, whole_number
 from induced.core.errors import InducedError
+from induced.core.progress import bar_if_slow
 from induced.inference.data import Data, new_inputs
 from induced.inference.noise import as_noise, plain
 from induced.inference.rescaling import Rescaling, checked_rows, rescaling
 from induced.inference.runs import as_run, likelihood_recipe
-from induced.inference.solve import pivoted_cholesky
+from induced.inference.solve import Update, pivoted_cholesky
 from induced.networks.inputs import Inputs
 from induced.networks.likelihood import Likelihood
 from induced.networks.network import Network
 from induced.theory.kernels import kernel_values, variances_of
 
 _ENTRIES_AT_ONCE = 2**22  # pairs of a new row and a row of the data
-
-
-class Update(NamedTuple):
-    """What the data do to the prior on new rows, in the network's units.
-
-    They take the symmetric part of left diag(gains[:, j]) right^T from the covariance of output j.
-    `gains` has one column where the outputs share it. Where they do not share left and right, those
-    have one more axis, the first.
-    """
-
-    mean: Array
-    left: Array
-    right: Array
-    gains: Array
-
-    def variances(self) -> Array:
-        """What is taken from them, with a column for each of `gains`."""
-        products = self.left * self.right
-        if products.ndim == 2:
-            return np.asarray(products @ self.gains)
-        return np.asarray(np.einsum("jik,kj->ij", products, self.gains))
-
-    def covariance(self, j: int) -> Array:
-        left, right = (side if side.ndim == 2 else side[j] for side in (self.left, self.right))
-        return np.asarray((left * self.gains[:, j]) @ right.T)
 
 
 def checked_kernel(net: Network, data: Data) -> Array:
@@ -68,8 +44,19 @@ class Predictor:
     _features: Array | None
 
     @property
+    def inducing(self) -> int | None:
+        """How many rows stand for the table, or None where every row stands for itself."""
+        return None
+
+    @property
     def approximation(self) -> str | None:
-        """By name, or None where the likelihood is taken exactly."""
+        """By name, or None where the result is exact."""
+        names = self._of_likelihood, self.inducing and f"{self.inducing:,} inducing rows"
+        return " on ".join(name for name in names if name) or None
+
+    @property
+    def _of_likelihood(self) -> str | None:
+        """The name of its approximation."""
         return None if self.data.classes is None else "regression on labels"
 
     @property
@@ -159,6 +146,8 @@ class Predictor:
             parts.append(np.tensordot(normals, lower[np.argsort(order)], (2, 1)).mT)
         f = self._rescaling.to_data(mean + np.concatenate(parts, axis=-1))
         recipe = self._recipe() | {"seed": seed, "draws": draws, "chains": 1}
+        if self.inducing:
+            recipe |= {"approximation": self.approximation, "inducing": self.inducing}
         if self._features is not None:
             recipe["feature_scales"] = self._features.tolist()
         groups, data = {"predictions": {"f": f[None]}}, self.data
@@ -171,15 +160,20 @@ class Predictor:
 
     def _marginals(self, x2: Array) -> tuple[Array, Array]:
         """The mean and the variance, in the network's units."""
-        x2, step = self._seen(x2), max(1, _ENTRIES_AT_ONCE // len(self.data.y))
+        x2, step = self._seen(x2), max(1, _ENTRIES_AT_ONCE // self._met_rows)
         means, taken = [], []
-        for start in range(0, len(x2), step):
-            update = self._update(x2[start : start + step])
-            means.append(update.mean)
-            taken.append(update.variances())
-        return np.concatenate(means), variances_of(self.net.root, x2)[:, None] - np.concatenate(
-            taken
-        )
+        with bar_if_slow("predicting", iterable=range(0, len(x2), step), unit="block") as starts:
+            for start in starts:
+                update = self._update(x2[start : start + step])
+                means.append(update.mean)
+                taken.append(update.variances())
+        prior = variances_of(self.net.root, x2)[:, None]
+        return np.concatenate(means), prior - np.concatenate(taken)
+
+    @property
+    def _met_rows(self) -> int:
+        """How many rows of the data each new row is paired with."""
+        return self.inducing or len(self.data.y)
 
     def _in_units(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         # A variance below 0 is the rounding of one that is 0.
@@ -228,7 +222,7 @@ class Predictor:
         copies = 3 * self._update(x2[:1]).gains.shape[1] + len(self._rescaling.variance)
         limits.require_memory(
             f"The covariance of {len(x2):,} rows",
-            8 * len(x2) * (copies * len(x2) + 4 * len(self.data.y)),
+            8 * len(x2) * (copies * len(x2) + 4 * self._met_rows),
             "Use fewer rows, or predict without the covariance.",
         )
         update = self._update(x2)

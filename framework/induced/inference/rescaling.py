@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from induced.core.arrays import Array
-from induced.inference.data import Data
+from induced.inference.data import Data, some_rows
 
 _ROWS = 512  # enough to know a spread to a few percent, and quick to factor
 _REACH = 4.0  # standard deviations: a y drawn from the prior passes them once in 15,000 times
@@ -62,7 +62,7 @@ class Rescaling:
 
 def checked_rows(data: Data) -> Array:
     """The rows on which `rescaling` wants the prior's covariance."""
-    return np.sort(np.random.default_rng(0).permutation(len(data.y))[:_ROWS])
+    return some_rows(len(data.y), _ROWS)
 
 
 def covariance_of_draws(f: Array) -> Array:

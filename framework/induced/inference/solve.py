@@ -1,6 +1,7 @@
 """Conditioning a Gaussian whose covariance may be singular, with no jitter."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -10,6 +11,31 @@ from induced.core.errors import InducedError
 
 _EPS = float(np.finfo(float).eps)
 _AGREEMENT = 1e-5  # of the largest |y|: how closely a row that others determine must match them
+
+
+class Update(NamedTuple):
+    """What the data do to the prior on new rows, in the network's units.
+
+    They take the symmetric part of left diag(gains[:, j]) right^T from the covariance of output j.
+    `gains` has one column where the outputs share it. Where they do not share left and right, those
+    have one more axis, the first.
+    """
+
+    mean: Array
+    left: Array
+    right: Array
+    gains: Array
+
+    def variances(self) -> Array:
+        """What is taken from them, with a column for each of `gains`."""
+        products = self.left * self.right
+        if products.ndim == 2:
+            return np.asarray(products @ self.gains)
+        return np.asarray(np.einsum("jik,kj->ij", products, self.gains))
+
+    def covariance(self, j: int) -> Array:
+        left, right = (side if side.ndim == 2 else side[j] for side in (self.left, self.right))
+        return np.asarray((left * self.gains[:, j]) @ right.T)
 
 
 def resolution(rows: int) -> float:
@@ -59,12 +85,22 @@ class Conditioned:
         inverse = linalg.lapack.dtrtri(self.lower, lower=True)[0]
         return np.asarray(np.einsum("ij,ij->j", inverse, inverse)[:, None])
 
+    def summed_inverse(self) -> Array:
+        """The inverse of the covariance, summed over the outputs."""
+        inverse = linalg.lapack.dpotri(self.lower, lower=True)[0].T
+        inverse += np.triu(inverse, 1).T
+        inverse *= self.parts.shape[1]
+        return np.asarray(inverse)
+
     def project(self, cross: Array) -> Array:
         """From covariances with the rows, (new, row), to those with `parts`."""
         solved = linalg.solve_triangular(
             self.lower, cross.T, lower=True, overwrite_b=True, check_finite=False
         )
         return np.asarray(solved.T)
+
+    def update(self, cross: Array) -> Update:
+        return _update(self, cross)
 
     @property
     def weights(self) -> Array:
@@ -102,8 +138,15 @@ class Spectral:
     def precisions(self) -> Array:
         return np.asarray(self.modes**2 @ self.gains)
 
+    def summed_inverse(self) -> Array:
+        root = self.modes * np.sqrt(np.broadcast_to(self.gains, self.parts.shape).sum(axis=1))
+        return np.asarray(root @ root.T)
+
     def project(self, cross: Array) -> Array:
         return np.asarray(cross @ self.modes)
+
+    def update(self, cross: Array) -> Update:
+        return _update(self, cross)
 
     @property
     def weights(self) -> Array:
@@ -118,6 +161,11 @@ class Spectral:
     def rounding_error(self) -> float:
         weights = np.linalg.norm(self.gains * self.parts, axis=0)
         return float(8 * _EPS * ((1 / self.gains).mean(axis=0) * weights).max())
+
+
+def _update(given: Conditioned | Spectral, cross: Array) -> Update:
+    parts = given.project(cross)
+    return Update(parts @ (given.gains * given.parts), parts, parts, given.gains)
 
 
 def spectrum(covariance: Array) -> tuple[Array, Array]:

@@ -11,22 +11,23 @@ from scipy import linalg
 
 from induced.core.arrays import Array
 from induced.core.errors import InducedError
+from induced.core.progress import bar_if_slow
 from induced.estimates.density import Expected
-from induced.inference.factors import Approximation, Factors, Product
+from induced.inference.factors import Approximation, Factors, Prior, Product
 
 _SETTLED = 1e-8  # the bound's gain in a whole step, for each row
 _MOST_STEPS, _LEAST_STEP = 500, 1e-9
 
 
 def variational(
-    kernel: Array, expect: Callable[[Array, Array], Expected], start: Factors
+    prior: Prior, expect: Callable[[Array, Array], Expected], start: Factors
 ) -> Approximation:
     """`expect(mean, variance)` is of the log likelihood."""
 
     def tried(factors: Factors) -> tuple[Approximation, Factors] | None:
         """With the factors that a whole step would lead to."""
         try:
-            q = Product(kernel, factors)
+            q = Product(prior, factors)
         except linalg.LinAlgError:  # negative precisions outweigh the prior
             return None
         expected = expect(q.mean, q.variance)
@@ -43,12 +44,14 @@ def variational(
             "Standardise x, and see induced.diagnose."
         )
     (best, aim), step = first, 1.0
-    for _ in range(_MOST_STEPS):
-        trial = tried(best.product.factors.towards(aim, step))
-        gain = trial[0].log_evidence - best.log_evidence if trial else -np.inf
-        if trial and gain > 0:
-            best, aim = trial
-        if abs(gain) < step * _SETTLED * len(kernel) or step < _LEAST_STEP:
-            return replace(best, is_settled=True)
-        step = min(1.0, 1.25 * step) if gain > 0 else step / 2
+    with bar_if_slow("variational fit", unit="step") as bar:
+        for _ in range(_MOST_STEPS):
+            trial = tried(best.product.factors.towards(aim, step))
+            bar.update()
+            gain = trial[0].log_evidence - best.log_evidence if trial else -np.inf
+            if trial and gain > 0:
+                best, aim = trial
+            if abs(gain) < step * _SETTLED * len(prior.variances) or step < _LEAST_STEP:
+                return replace(best, is_settled=True)
+            step = min(1.0, 1.25 * step) if gain > 0 else step / 2
     return best
