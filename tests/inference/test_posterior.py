@@ -11,12 +11,14 @@ import equinox as eqx
 import jax
 import matplotlib
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 from scipy import special, stats
 
 import induced
 from induced import InducedError
+from induced.inference.nuts import run_nuts
 from induced.inference.posterior import convergence_problems
 
 matplotlib.use("agg")
@@ -130,13 +132,15 @@ ENDLESS = """
 import signal, induced, numpy as np
 from induced.inference import nuts
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
-def announced(steps):
-    for count, step in enumerate(steps):
-        if count == 5:
+def announcing(progress, **options):
+    def update(steps):
+        if bar.n < 5 <= bar.n + steps:
             print("stepping", flush=True)
-        yield step
-bar = nuts.progress_bar
-nuts.progress_bar = lambda progress, iterable, **_: bar(progress, iterable=announced(iterable))
+        bar.n += steps
+    bar = plain(progress, **options)
+    bar.update = update
+    return bar
+plain, nuts.progress_bar = nuts.progress_bar, announcing
 x = np.random.default_rng(0).normal(size=(50, 2))
 induced.posterior(induced.network("mlp", depth=1), x, x[:, 0], noise=1, warmup=10**7, chains=1)
 """
@@ -153,6 +157,20 @@ def test_ctrl_c_stops_it_without_a_terminal():
             assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
         finally:
             process.kill()
+
+
+def test_chains_in_step_as_on_an_accelerator_and_a_second_start(monkeypatch):
+    """The density is a half Gaussian, so half of the starts that are drawn have none."""
+
+    def model():
+        z = numpyro.sample("z", dist.Normal())
+        numpyro.factor("positive", jax.numpy.where(z > 0, 0.0, -np.inf))
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    settings = {"chains": 6, "warmup": 100, "draws": 200, "target_accept": 0.8, "progress": False}
+    run = run_nuts(model, (), lambda key, latent: {"own": latent}, jax.random.key(0), **settings)
+    assert run["own"]["z"].shape == run["sample_stats"]["diverging"].shape == (6, 200)
+    assert_near(run["own"]["z"], stats.halfnorm.mean())
 
 
 def test_a_wide_network_nears_the_gaussian_process():

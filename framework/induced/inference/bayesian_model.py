@@ -18,7 +18,7 @@ from induced.core.errors import InducedError
 from induced.estimates.density import Density
 from induced.inference.data import Data
 from induced.inference.noise import no_noise, require_learnable
-from induced.inference.nuts import Groups
+from induced.inference.nuts import Groups, compiler_options
 from induced.inference.rescaling import (
     Rescaling,
     checked_rows,
@@ -194,11 +194,16 @@ def fitted_to_y(
 
 
 def _covariance(model: BayesianModel, x: jax.Array) -> Array:
-    # A key of its own, so that the run's seed does not change which model is fitted.
-    keys, rows = jax.random.split(jax.random.key(0), _PRIOR_DRAWS), checked_rows(model.data)
+    rows = checked_rows(model.data)
     likelihood = model.data.likelihood.take(rows)
-    f = jax.lax.map(lambda key: model.run(key, {}, x[rows], likelihood)["f"]["value"], keys)
-    return covariance_of_draws(np.asarray(f))
+
+    @jax.jit(compiler_options=compiler_options(level=0))
+    def draws(key: jax.Array, x: jax.Array) -> Any:
+        keys = jax.random.split(key, _PRIOR_DRAWS)
+        return jax.lax.map(lambda key: model.run(key, {}, x, likelihood)["f"]["value"], keys)
+
+    # A key of its own, so that the run's seed does not change which model is fitted.
+    return covariance_of_draws(np.asarray(draws(jax.random.key(0), np.asarray(x)[rows])))
 
 
 def _own_prior(name: str, learn: Any) -> Any:

@@ -60,9 +60,9 @@ def posterior(
     A prior that can reach y is used as stated. Any other is shifted and scaled to it,
     and the run's attribute `rescaled` and its recipe say how. f and the noise are in y's units.
 
-    Each chain adapts for `warmup` steps: by default as many as `draws`, and at least 500. It warns
-    if the chains have not converged on f. `progress` shows a bar; by default it does so in a
-    terminal or notebook.
+    The chains share the cores. Each adapts for `warmup` steps: by default as many as `draws`, and
+    at least 500. It warns if the chains have not converged on f. `progress` shows a bar; by default
+    it does so in a terminal or notebook.
     """
     net, inputs, seed = require_network(net), copied_inputs(x), checked_seed(seed)
     new = None if x2 is None else new_inputs(inputs, x2)
