@@ -3,12 +3,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import linalg, stats
+from scipy import linalg, optimize, stats
 
 import induced
 from helpers import assert_close, assert_mean
 from induced import InducedError, InducedWarning
-from induced.inference import predictor, scoring
+from induced.inference import evidence, predictor, scoring
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(30, 3)), RNG.normal(size=(5, 3))
@@ -89,6 +89,30 @@ def test_learning_reaches_a_maximum(scales):
             assert induced.gaussian_process(net, X, Y, noise).log_evidence <= gp.log_evidence + 1e-6
     if option == "cw":
         assert_close(np.divide(gp.net.options["cw"], gp.net.options["cw"][0]), [1, 2, 4], 1e-12)
+
+
+@pytest.mark.parametrize("noise", [None, np.linspace(0.02, 0.1, 30)], ids=["learnt", "by row"])
+def test_learning_from_fewer_rows_reaches_scipys_maximum(noise, monkeypatch):
+    monkeypatch.setattr(evidence, "_FEWEST_ROWS", 5)
+    gp = induced.gaussian_process(NET, X, Y, noise, learn=["cw", "cb"])
+
+    def loss(logs):
+        cw, cb, *own = np.exp(logs)
+        k = induced.kernel(NET.replace(cw=cw, cb=cb), X).to_numpy()
+        noisy = [k + np.eye(30) * each for each in own or [noise, noise]]
+        return -sum(stats.multivariate_normal(cov=c).logpdf(y) for c, y in zip(noisy, Y.T))
+
+    best = optimize.minimize(loss, [0, 0, *[-2, -2] * (noise is None)], method="SLSQP")
+    assert gp.log_evidence == pytest.approx(-best.fun, abs=1e-3)
+
+
+def test_learning_is_not_caught_at_a_bias_of_0():
+    """An odd network with no bias suits an odd y, and a large bias suits it better still."""
+    x = np.random.default_rng(0).normal(size=(100, 3))
+    net, y = induced.network("mlp", depth=3, activation="erf", cb=0.1), np.sin(x[:, 0])
+    gp = induced.gaussian_process(net, x, y, learn=["cw", "cb"])
+    odd = induced.gaussian_process(net.replace(cb=0.0), x, y, learn="cw")
+    assert gp.log_evidence > odd.log_evidence + 10
 
 
 def test_learning_that_stops_short_warns(monkeypatch):

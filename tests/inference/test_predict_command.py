@@ -53,6 +53,12 @@ def test_leave_one_out_finds_the_noise(predict):
     assert 20 < scores["rmse"] < 45 and scores["coverage"] >= 0.85
 
 
+def test_inducing_rows_are_reported(predict):
+    found = json.loads(predict("--target", "price", "--inducing", "20")[1])
+    assert found["inducing"] == 20 and found["approximation"] == "20 inducing rows"
+    assert 20 < found["leave_one_out"]["rmse"] < 45
+
+
 def test_labels_stay_text(predict):
     table = TABLE.assign(kind=np.where(TABLE["town"] == "b", "=cmd()", "@home"))
     table.set_axis([f"+row{i}" for i in range(40)]).to_csv("train.csv")

@@ -1,5 +1,6 @@
 """Climbing the evidence by its gradient, where the numbers to learn are too many to search."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -21,6 +22,9 @@ _RANGE = np.log(1e6)  # how far any logarithm may move
 _NUDGE = 1e-5
 _MOST_EVALUATIONS = 300
 _LEAST_GAIN = 3e-3  # in log evidence, from one step to the next
+# An approximation's gradient is not quite that of its evidence, so near the top a line search may
+# go on and on. So many trials in a row that come within 1 of the best, and gain nothing, end it.
+_MOST_IDLE = 3
 
 
 class Choice(NamedTuple):
@@ -94,7 +98,10 @@ def ascend(
     # L-BFGS takes the gradient itself for its first step within bounds, so that is kept short.
     size = max(1.0, float(np.linalg.norm(slope)))
 
+    best, highest, idle = start, first, -1
+
     def loss(at: Array) -> tuple[float, Array]:
+        nonlocal best, highest, idle
         bar.update()
         try:
             value, gradient = (first, slope) if np.array_equal(at, start) else evidence(at)
@@ -102,18 +109,27 @@ def ascend(
             value, gradient = -np.inf, slope
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return 1.0, np.zeros(len(at))
+        idle = idle + 1 if -1 < value - highest < _LEAST_GAIN else 0
+        if value > highest:
+            best, highest = at.copy(), value
+        if idle == _MOST_IDLE:
+            raise _Stalled
         return (first - value) / size, -gradient / size
 
     options: Any = {"maxfun": _MOST_EVALUATIONS, "ftol": _LEAST_GAIN / size, "gtol": 1e-2 / size}
     bounds = optimize.Bounds(start - _RANGE, start + _RANGE)
-    with bar_if_slow("learning", unit="fit") as bar:
-        best = optimize.minimize(loss, start, (), "L-BFGS-B", True, bounds=bounds, options=options)
-    if best.status == 1:
-        warn(
-            "The search for the largest evidence did not converge. The result holds the best "
-            "values that it met. Standardise x, or start from other values."
-        )
-    return chosen(best.x)
+    with bar_if_slow("learning", unit="fit") as bar, contextlib.suppress(_Stalled):
+        end = optimize.minimize(loss, start, (), "L-BFGS-B", True, bounds=bounds, options=options)
+        if end.status == 1:
+            warn(
+                "The search for the largest evidence did not converge. The result holds the best "
+                "values that it met. Standardise x, or start from other values."
+            )
+    return chosen(best)
+
+
+class _Stalled(Exception):
+    pass
 
 
 @jax.jit

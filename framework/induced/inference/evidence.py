@@ -25,7 +25,7 @@ from induced.theory.kernels import kernel_values
 _RANGE = 1e12  # how far, as a factor, learning may take cw or cb
 _NUDGE = 1e-3  # in a logarithm. It moves the maximum by about that share of a standard error
 _FEWEST_ROWS, _FEWER = 250, 4  # a search starts from that on so many times fewer rows
-_SMALL_GAIN = 0.3  # in log evidence. A standard error's move from the maximum loses 0.5
+_SMALL_GAIN = 1.0  # in log evidence. A step that promises less leaves about a tenth of that
 _CHEAP_ROWS = 2000  # on fewer, steps are cheap, and the last search goes on to smaller gains
 _UNSEEN = 0.1  # of the variance of a row that is left out
 _LARGE_CB = 100.0  # times its start

@@ -32,7 +32,7 @@ def climb(
     is_noise: Array,
     tolerance: float,
 ) -> tuple[Point, bool]:
-    """The best point met, and whether a further step promised less than `tolerance`.
+    """The best point met, and whether the last step promised less than `tolerance`.
 
     The covariance is linear in a noise, so a step in one is a share of it, and may be long.
     """
@@ -56,7 +56,7 @@ def climb(
             trial = best._replace(value=-np.inf)
         gain = trial.value - best.value
         best = trial = trial if gain > 0 else best  # which frees the other's matrices
-        if promised < tolerance:
+        if promised < tolerance and gain > 0:
             return best, True
         if gain > 0:
             gradient, information = best.slopes()
