@@ -14,6 +14,7 @@ from induced.core.errors import InducedError
 
 _MOST_TRIALS = 100
 _FIRST_RADIUS, _MOST_RADIUS, _LEAST_RADIUS = 1.0, 3.0, 1e-3
+_LONG = 0.25  # a shorter step falls short for other reasons than a bend
 _NOISE_REACH = 8.0  # in radii, by which a noise may grow
 
 
@@ -37,15 +38,16 @@ def climb(
     The covariance is linear in a noise, so a step in one is a share of it, and may be long.
     """
     best, radius = point(start), _FIRST_RADIUS  # here an error is the caller's to see
-    gradient, information = best.slopes()
+    (gradient, information), bend = best.slopes(), 0.0
     for _ in range(_MOST_TRIALS):
         down, up = (bound - best.at for bound in bounds)
         low = np.maximum(down, np.where(is_noise, -min(1, 2 * radius), -radius))
         high = np.minimum(
             np.where(is_noise, np.expm1(up), up), np.where(is_noise, _NOISE_REACH, 1) * radius
         )
-        step = _step(gradient, information, low, high)
-        promised = gradient @ step - step @ information @ step / 2
+        curvature = information + np.diag(bend * ~is_noise)
+        step = _step(gradient, curvature, low, high)
+        promised = gradient @ step - step @ curvature @ step / 2
         if promised <= tolerance / 10 or radius < _LEAST_RADIUS:
             return best, True
         # A noise that would fall to 0 falls by the first two terms of the logarithm.
@@ -60,6 +62,10 @@ def climb(
             return best, True
         if gain > 0:
             gradient, information = best.slopes()
+        # The information leaves out how the kernel bends, which a long step shows by its shortfall.
+        square = step**2 @ ~is_noise
+        is_long = square > _LONG**2 and gain > -promised
+        bend = max(0.0, bend + 2 * (promised - gain) / square) if is_long else bend / 4
         length = np.abs(step / np.where(is_noise, np.where(step > 0, _NOISE_REACH, 2), 1)).max()
         if gain < promised / 4:
             radius = length / (2 if gain > 0 else 3)
