@@ -106,6 +106,14 @@ def test_learning_from_fewer_rows_reaches_scipys_maximum(noise, monkeypatch):
     assert gp.log_evidence == pytest.approx(-best.fun, abs=1e-3)
 
 
+def test_a_search_for_the_noise_alone_agrees_with_the_eigenvectors(monkeypatch):
+    expected = induced.gaussian_process(NET, X, Y[:, 1])
+    monkeypatch.setattr("induced.inference.regression._MOST_EIGENVECTORS", 10)
+    monkeypatch.delattr(evidence, "spectrum")
+    gp = induced.gaussian_process(NET, X, Y[:, 1])
+    assert gp.log_evidence == pytest.approx(expected.log_evidence, abs=1e-5)
+
+
 def test_learning_is_not_caught_at_a_bias_of_0():
     """An odd network with no bias suits an odd y, and a large bias suits it better still."""
     x = np.random.default_rng(0).normal(size=(100, 3))

@@ -24,6 +24,7 @@ from induced.networks.network import Network
 from induced.theory.kernels import kernel_values
 
 _SEARCHED_ROWS, _SEARCHED_FOR_SCALES = 2000, 1000  # of a table that inducing rows stand for
+_MOST_EIGENVECTORS = 2000  # for more rows, a search for the noise alone is quicker than they are
 _MOST_NOISES = 20
 _SETTLED = 0.3  # of a learnt noise's standard error
 
@@ -149,7 +150,7 @@ def _exact(
         what = f"Learning scales on {len(y):,} rows"
         limits.require_memory(what, 400 * len(y) ** 2, "Use fewer rows, or give inducing.")
         net, features = learn_features(net, x, y, noise, shared, names)
-    elif names:
+    elif names or (noise is None and shared and len(y) > _MOST_EIGENVECTORS and y.any()):
         net, given, own = maximise_evidence(net, x, y, noise, shared, names)
         return net, None, given, own
     return net, features, *fit(net, scaled(x, features), y, noise, shared)

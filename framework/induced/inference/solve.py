@@ -88,7 +88,8 @@ class Conditioned:
     def summed_inverse(self) -> Array:
         """The inverse of the covariance, summed over the outputs."""
         inverse = linalg.lapack.dpotri(self.lower, lower=True)[0].T
-        inverse += np.triu(inverse, 1).T
+        for row in range(1, len(inverse)):  # LAPACK fills one triangle, and a transpose would copy
+            inverse[row, :row] = inverse[:row, row]
         inverse *= self.parts.shape[1]
         return np.asarray(inverse)
 
