@@ -127,10 +127,9 @@ def maximise_evidence(
                 best, is_settled = max((best, is_settled), other, key=lambda one: one[0].value)
         for count in counts[1:]:
             # Fewer rows cannot tell a noise far below their errors from none. It rises slowly.
-            least = np.log(_UNSEEN * np.median(1 / best.fitted.precisions, axis=0))
-            start[:] = best.at
-            start[len(names) :] = np.maximum(start[len(names) :], least[: len(start) - len(names)])
-            best, is_settled = climbed(count, start, bar)
+            floor = np.log(_UNSEEN * np.median(1 / best.fitted.precisions, axis=0))
+            floor = np.append(low[: len(names)], floor)[: len(low)]
+            best, is_settled = climbed(count, np.maximum(best.at, floor), bar)
     ran_off = [name for name, at, most in zip(names, best.at, high) if at > most - 0.1]
     if ran_off or not is_settled:
         cause = f"{ran_off[0]} grew without end" if ran_off else "it ran out of steps"
@@ -167,9 +166,13 @@ def _slopes(
         moves.append((kernel @ weights - y + noise * weights) / _NUDGE)
         traces.append((np.vdot(kernel, inverse) - y.size + of_noise.sum()) / _NUDGE)
         del kernel
-    for outputs in np.ones((1, y.shape[1])) if noises == 1 else np.eye(noises):
-        moves.append(noise * weights * outputs)
-        traces.append(of_noise @ outputs)
-    gradient = np.tensordot(moves, weights) - traces
+    moves.append(noise * weights)
+    # Each noise makes that last move on its own outputs alone.
+    reach = np.ones((1, y.shape[1])) if noises == 1 else np.eye(noises, y.shape[1])
+    fits = np.einsum("irj,rj->ij", moves, weights)
+    gradient = np.append(fits[:-1].sum(axis=1) - traces, reach @ (fits[-1] - of_noise))
     parts = np.stack([given.project(move.T.copy()).T for move in moves])
-    return gradient / 2, np.tensordot(parts * given.gains, parts, ((1, 2), (1, 2))) / 2
+    each = np.einsum("irj,krj->ikj", parts * given.gains, parts)
+    of_net, across = each[:-1, :-1].sum(axis=2), each[:-1, -1] @ reach.T
+    information = np.block([[of_net, across], [across.T, np.diag(reach @ each[-1, -1])]])
+    return gradient / 2, information / 2
