@@ -42,10 +42,11 @@ nav:
   - Start: index.md
   - Tutorials:
       - tutorials/mend-a-model.md
+      - tutorials/scale-up.md
       - tutorials/bayesian-prior.md
       - tutorials/from-the-book.md
       - tutorials/write-a-plugin.md
-  - Is it a good start?: [diagnosis.md, training.md, findings.md, tuning.md]
+  - Is it a good start?: [diagnosis.md, training.md, findings.md, tuning.md, scaling.md]
   - What does it compute?: [model.md, own-models.md, sampling.md, arviz.md, theory.md, prediction.md]
   - Reference:
       - api.md
@@ -53,5 +54,7 @@ nav:
       - plugins.md
       - file-format.md
       - limits.md
+      - evidence.md
       - performance.md
+      - method.md
       - architecture.md

@@ -30,7 +30,7 @@ def textbook(ladder, rate):
             spread, rates = 1.0, (1.0, m ** any(wider))
         else:
             spread, rates = (m**-0.5, (1 / m, 1.0)) if wider[0] else (1 / m, (1 / m, 1 / m))
-        is_drawn = tensor.std() > 0
+        is_drawn = tensor.numel() > 1 and tensor.std() > 0
         return spread * (small.std() / tensor.std()).item() if is_drawn else 1.0, rates[not is_adam]
 
     def by_depth(path, m):
@@ -71,7 +71,7 @@ def shown(losses):
 
 
 def compare(name):
-    """Returns the share of the gap from reuse to the sweep that ours closes, or None for no gap."""
+    """Returns the share of the gap from reuse to the sweep that ours closes, if there is one."""
     ladder, mean = LADDERS[name], statistics.mean
     small, large = ladder.sizes[0], ladder.large
 
@@ -89,12 +89,13 @@ def compare(name):
         [ladder.train(build, large, seed) for seed in SEEDS]
         for build in (textbook(ladder, 2.0**tuned), found.at)
     )
+    has_gap = max(sweep) < min(reuse) and mean(reuse) < math.inf
     left = max(mean(ours) - mean(sweep), 0)
-    closed = 1 - left / (mean(reuse) - mean(sweep)) if max(sweep) < min(reuse) else None
+    closed = 1 - left / (mean(reuse) - mean(sweep)) if has_gap else None
     print(
         f"| {name} | {small} to {ladder.sizes[-1]}, {large} | 2^{tuned}, 2^{swept} "
         f"| {' | '.join(map(shown, (reuse, book, ours, sweep)))} "
-        f"| {'no gap' if closed is None else format(closed, '.0%')} |",
+        f"| {'' if closed is None else format(closed, '.0%')} |",
         flush=True,
     )
     return closed

@@ -116,6 +116,7 @@ def test_the_reference_says_something_and_its_examples_run(name):
 
 def test_the_page_of_findings_has_the_rules_own_text():
     assert (ROOT / "docs/findings.md").read_text("utf-8") == findings.page(), "run `make pictures`"
+    assert all(f"](#{code})" in findings.page() for code in findings.RULES), "give it a symptom"
 
 
 def test_links_lead_somewhere():

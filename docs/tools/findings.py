@@ -1,11 +1,23 @@
 """The manual's page of findings, from the rules' own explanations."""
 
 from induced_plugins.rules import RULES
+from induced_plugins.rules.shared import symptoms
 
 _HEAD = """\
 <!-- Made by `make pictures` from plugins/induced_plugins/rules. Edit the rules, not this page. -->
 
 # Each finding
+
+## By symptom
+
+If your training goes wrong, run `induced.diagnose` with [your loader, loss and
+optimiser](training.md). These are the findings that lead to each symptom, causes first.
+
+| what you see | look for |
+|---|---|
+{by_symptom}
+
+## How to read a finding
 
 A finding has a `code`, a `message`, the path `where` the trouble starts, its place `layer` among
 the layers, the measured `value`, a `fix` and a `severity`. Where one fault causes others, only the
@@ -18,7 +30,7 @@ cause is reported, so mending it may uncover the next.
 | `note` | worth knowing | stays true | leaves it |
 
 *Variance* here is the mean square of a layer's output. It is followed along
-[routes](diagnosis.md#routes), so a small residual branch is no fault.
+[the way that the whole signal takes](method.md#routes), so a small residual branch is no fault.
 """
 
 
@@ -27,4 +39,10 @@ def page() -> str:
         f"\n## {code}\n\n**A {rule.severity}.** {rule.explanation.strip()}\n"
         for code, rule in RULES.items()
     )
-    return _HEAD + "".join(entries)
+    listed = (text for name, text in vars(symptoms).items() if name.isupper())
+    return _HEAD.format(by_symptom="\n".join(map(_row, listed))) + "".join(entries)
+
+
+def _row(symptom: str) -> str:
+    links = (f"[{code}](#{code})" for code, rule in RULES.items() if symptom in rule.symptoms)
+    return f"| {symptom} | {', '.join(links)} |"

@@ -144,6 +144,25 @@ def test_the_correction_holds_beyond_the_measured_sizes():
     assert scaling(s.at).ok
 
 
+def test_sgd_on_a_squared_error_stays_stable_where_it_ran_away():
+    y = X[:, :5] + 1
+
+    def build(width):
+        model = MLP(width)
+        return model, torch.optim.SGD(model.parameters(), 0.5)
+
+    def last_loss(model, optimizer):
+        for _ in range(30):
+            optimizer.zero_grad()
+            (loss := functional.mse_loss(model(X), y)).backward()
+            optimizer.step()
+        return loss.item()
+
+    s = scaling(build, (32, 64, 128), y=y, loss=functional.mse_loss)
+    torch.manual_seed(0)
+    assert last_loss(*s.at(2048)) < y.var() and not last_loss(*build(2048)) < y.var()
+
+
 def test_decay_and_epsilon_follow_the_rates_and_the_code_does_the_same():
     s, names = of_plain(), {}
     assert "induced" not in s.code

@@ -42,7 +42,9 @@ def test_no_critical_point():
     with pytest.warns(InducedWarning) as caught:
         induced.tune(induced.network("mlp", depth=30, activation="sigmoid"), X)
     said = " ".join(str(warning.message) for warning in caught)
-    assert "sigmoid has no stable critical point" in said and "could not mend ordered" in said
+    assert (
+        "sigmoid has no scale that suits every depth" in said and "could not mend ordered" in said
+    )
 
 
 def test_every_residual_is_scaled_and_stays_so():

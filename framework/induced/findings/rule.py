@@ -21,6 +21,7 @@ class Rule:
     Where that was not measured, the verdict lists the rule as not checked. `unless` names the
     codes that cause this one. They hide it, unless they are milder, and are mended first.
     `explanation` says why it matters, its usual causes and when to ignore it. The report prints it.
+    `symptoms` say what it looks like in training, and the manual lists the rule under each.
 
     `remedies(trial, finding)` gives candidates for `tune`, the smallest change first. Each is a
     list of `Remedy`, or a `Trial` that came from `trial.after`.
@@ -31,6 +32,7 @@ class Rule:
     severity: str = "fault"
     needs: Sequence[str] = ()
     unless: Sequence[str] = ()
+    symptoms: Sequence[str] = ()
     explanation: str = ""
     remedies: Callable[[Any, Finding], Iterable[Any] | None] | None = None
 
@@ -38,7 +40,7 @@ class Rule:
         if not callable(self.find) or not (self.remedies is None or callable(self.remedies)):
             raise InducedError("A Rule takes the functions find(profile) and remedies(trial, f).")
         one_of("severity", self.severity, SEVERITIES)
-        for field in ("needs", "unless"):
+        for field in ("needs", "unless", "symptoms"):
             names = getattr(self, field)
             object.__setattr__(self, field, (names,) if isinstance(names, str) else tuple(names))
         for name in self.needs:

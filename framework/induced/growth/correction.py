@@ -59,9 +59,12 @@ def correction_for(
                 f"No correction was found: {left[0]} still makes the model grow with its size, "
                 "whatever its rate and start. Tune the rate again at the large size."
             )
-    if is_bounded and not normalises:
+    if not normalises and is_bounded:
         # SGD then gets past a wide layer's large steps, and the whole cut trains worse than none.
         rates = np.where(growth.parameters["count"] > 0, rates, np.maximum(rates, rates / 2))
+    elif not normalises:
+        # It may run away on a power that is a little too high. In the limit they are halves.
+        rates = np.round(2 * rates - _SETTLED) / 2
     return _by_pattern(groups, starts, rates, _epsilons(growth) * normalises)
 
 

@@ -62,6 +62,7 @@ def _fitted(rungs: Sequence[Rung], groups: Sequence[Group]) -> Growth:
     movers = zip(parameters.index[largest.argmax(axis=0)], largest.max(axis=0) > -np.inf)
     layers["moved_by"] = [path if has_moved else "" for path, has_moved in movers]
     broke_at = next((rung.size for rung in rungs if rung.has_broken), None)
+    layers = layers[~np.array(_are_statistics(rungs[-1]))]
     return Growth(tuple(sizes), starts, layers, parameters, broke_at)
 
 
@@ -77,12 +78,9 @@ def _kinds(rung: Rung, groups: Sequence[Group], patterns: Mapping[str, str]) -> 
 def _as_heard(rung: Rung) -> tuple[Array, ...]:
     """Its four measurements. A layer that only normalisations read has no size of its own, so
     its figures are taken beside its signal."""
-    readers: list[set[str]] = [set() for _ in rung.rows]
-    for row in rung.rows:
-        for at in row["fed_by"] if row["kind"] != "module" else ():
-            readers[at].add(row["kind"])
+    readers = _readers(rung, skipped=_are_statistics(rung))
     is_relative = [
-        readers[row["fed_by"][0] if _repeats(rung, at) else at] == {"norm"}
+        readers[row["fed_by"][0] if row["kind"] == "module" and row["fed_by"] else at] == {"norm"}
         for at, row in enumerate(rung.rows)
     ]
     signals, unbiased = np.array(rung.signals), np.array(rung.unbiased)
@@ -96,10 +94,22 @@ def _as_heard(rung: Rung) -> tuple[Array, ...]:
     )
 
 
-def _repeats(rung: Rung, at: int) -> bool:
-    """Whether this row is a module that returns the result of the layer before it."""
-    row = rung.rows[at]
-    return bool(row["kind"] == "module" and row["fed_by"])
+def _readers(rung: Rung, skipped: Sequence[bool]) -> list[set[str]]:
+    """By row, the kinds of the layers that read it. A module that only returns it is none."""
+    readers: list[set[str]] = [set() for _ in rung.rows]
+    for row, is_skipped in zip(rung.rows, skipped):
+        for at in () if is_skipped or row["kind"] == "module" else row["fed_by"]:
+            readers[at].add(row["kind"])
+    return readers
+
+
+def _are_statistics(rung: Rung) -> list[bool]:
+    """By row: it is a mean that a normalisation takes, where that is not one operation."""
+    readers, route = _readers(rung, [False] * len(rung.rows)), rung.step.measured.routes[0]
+    return [
+        row["kind"] == "pool" and readers[at] == {"norm"} and at not in route
+        for at, row in enumerate(rung.rows)
+    ]
 
 
 def _taken(values: Array, places: Sequence[int | None]) -> Array:

@@ -77,13 +77,13 @@ class Rung:
         with step.running():
             self._learner = step.learner()
             self.holding = self._learner.holding()
-        self._begin(1.0)
+        self._begin(1.0, has_biases=True)
 
-    def gentler(self, pushes: Array | None) -> "Rung":
+    def gentler(self, pushes: Array | None, has_biases: bool) -> "Rung":
         """With nothing measured yet, and steps that show their growth more plainly. Any `pushes`
         stand for the loss's gradient in the outputs."""
         twin, step = copy.copy(self), self.step
-        twin._begin(_GENTLE)
+        twin._begin(_GENTLE, has_biases)
         if pushes is not None and self._f.shape == pushes.shape:
             item = Item(step.batch, np.zeros(1), None)
             task = Task((item,), optimizer=step.task.optimizer, guess=lambda *_: (0.0, pushes))
@@ -110,8 +110,8 @@ class Rung:
             return False
         return bool(far < 2 * near)
 
-    def _begin(self, factor: float) -> None:
-        self._factor = factor
+    def _begin(self, factor: float, has_biases: bool) -> None:
+        self._factor, self._has_biases = factor, has_biases
         self.signals: list[Array] = []  # (row)
         self.unbiased: list[Array] = []  # the same, with every bias at 0
         self.steps: list[Array] = []  # (step, row)
@@ -120,6 +120,9 @@ class Rung:
 
     def measure_another(self, groups: Sequence[Sequence[str]]) -> None:
         start = self._start(len(self.signals))
+        roles = self.step.measured.parameters
+        zeros = {p: np.zeros_like(start[p]) for p in start if roles[p].get("role") == "bias"}
+        start = start if self._has_biases else {**start, **zeros}
         before, moved = self._entries(start), self._stepped(start)
         self.has_broken |= len(moved) < STEPS
 
@@ -130,8 +133,6 @@ class Rung:
                 return _log_sizes([a - b if a.shape == b.shape else a[:0] for a, b in pairs])
 
         self.signals.append(_log_sizes(before))
-        roles = self.step.measured.parameters
-        zeros = {p: np.zeros_like(start[p]) for p in start if roles[p].get("role") == "bias"}
         self.unbiased.append(_log_sizes(self._entries({**start, **zeros}) if zeros else before))
         lost = np.full(len(self.rows), math.nan)
         self.steps.append(np.array([*map(change, moved), *[lost] * (STEPS - len(moved))]))

@@ -130,17 +130,18 @@ class Scaling:
             raise InducedError("A correction is for a PyTorch, Flax or Equinox module.")
         # A step of SGD is as large as the first error, which varies by start and shrinks with size.
         kind, pushes = base.source.kind, None if base.holding.normalises else base.pushes
-        small = base.gentler(pushes)
+        # Biases that shrink with the width hide growth for a while. Where one step too large is the
+        # end, the powers must be those of the limit.
+        normalises, is_bounded = base.holding.normalises, base.has_bounded_loss
+        small = base.gentler(pushes, has_biases := normalises or is_bounded)
 
         def measured(correction: Correction) -> Growth:
             build = functools.partial(self._corrected, as_code(correction, base.size, kind))
-            large = Rung(build, self._growth.sizes[-1], self._asked).gentler(pushes)
+            large = Rung(build, self._growth.sizes[-1], self._asked).gentler(pushes, has_biases)
             return measured_growth((small, large), self._groups, bar)
 
         with bar_if_slow("corrected starts") as bar:
-            found = correction_for(
-                self._groups, measured, base.holding.normalises, base.has_bounded_loss
-            )
+            found = correction_for(self._groups, measured, normalises, is_bounded)
         return as_code(found, base.size, kind)
 
     def plot(self, axes: Any = None) -> Any:

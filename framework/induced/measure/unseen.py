@@ -64,10 +64,10 @@ def unseen_in_words(
             and _is_unseen(path, row, recording)
         ):
             reason = {
-                "other output": "Only another output than f gives them a gradient",
+                "other output": "They get a gradient only from an output other than the main one",
                 "not reached": "This batch gives them no gradient",
                 "frozen": "They are frozen, and this batch does not reach them",
-                "now": "The way from x through them to f could not be followed",
+                "now": "The way from x through them to the output could not be followed",
             }.get("now" if _is_hidden(path, row, recording) else row["learning"])
             if reason:
                 groups.setdefault(reason, []).append(owner(path) or path)

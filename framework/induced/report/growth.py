@@ -27,7 +27,7 @@ def powers_on(growth: Growth, axes: Any = None) -> Any:
 
         axes = plt.subplots(figsize=(6, 4), layout="constrained")[1]
     _draw(growth, axes)
-    axes.legend()
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9)
     return axes
 
 

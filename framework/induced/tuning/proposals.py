@@ -124,11 +124,11 @@ def _level_variance(curves: Curves) -> Setting:
     why = (
         "it jumps, so a tiny change of the input can grow without bound"
         if curves.has_jump(1.0)
-        else "no cw and cb keep both the signal and the gradient level through any depth"
+        else "no weight scale keeps both activations and gradients level through any depth"
     )
     warn(
-        f"{curves.value.name} has no stable critical point: {why}. The variance was held at 1, "
-        "which will do only at a small depth. For a greater one, choose another activation."
+        f"{curves.value.name} has no scale that suits every depth: {why}. The variance was held "
+        "at 1, which will do only at a small depth. For a greater one, choose another activation."
     )
     square = float(averages(curves, 1.0).g)
     return Setting(1.0, 1 / square if square else 1.0, 0.0)

@@ -52,7 +52,7 @@ class Diagnosis:
         if why := growth_untold(self.profile):
             return f"not checked. {why}"
         if risks := self._codes("risk"):
-            return f"ok, but {risks}: another start may train better."
+            return f"ok, but {risks}: that may slow or spoil training."
         if self.profile.growth:
             return "ok: signals and first steps keep their size as this model grows."
         if self.profile.predictive and self.profile.predictive.is_stated:

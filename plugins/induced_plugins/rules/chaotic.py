@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.grading import grade, graded, worst
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
@@ -37,7 +38,10 @@ def _along(route: Route) -> Iterator[Finding]:
     chaos = route.chaos()
     is_measured = np.isfinite(route["log_variance"][:-1]).all() and np.isfinite(chaos[-1])
     if is_measured and len(beyond := np.flatnonzero(chaos > np.log(CHAOS))):
-        message = "It is chaotic: a small change of the input grows {} times more than the signal."
+        message = (
+            "Inputs that are almost the same get unrelated outputs: through the layers, a small "
+            "change of the input grows {} times more than the activations do."
+        )
         fix = route.profile.advice.rescale(route.gradient_gains()[0], len(route))
         found = route.finding(beyond[0], "chaotic", message, chaos.max(), fix)
         yield grade(found, found.value > _HOPELESS)
@@ -47,6 +51,7 @@ RULE = Rule(
     graded(find),
     needs=("gradient",),
     unless=("symmetric", "not_finite", "no_gradient"),
+    symptoms=(symptoms.NO_FALL, symptoms.BY_SEED),
     explanation=EXPLANATION,
     remedies=rescalings,
 )

@@ -7,6 +7,7 @@ import numpy as np
 
 from induced import Finding, Profile, Rule, Trial
 from induced_plugins.rules.saturated import all_but_off
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.redrawing import switched_on
 from induced_plugins.rules.shared.wording import (
     at_signal,
@@ -50,7 +51,9 @@ def find(profile: Profile) -> Iterator[Finding]:
         yield found
     elif len(places := np.flatnonzero(columns["dead"] >= DEAD_SHARE)):
         share = columns["dead"].max()
-        message = f"In {share:.0%} of draws a whole layer falls silent, and the input is lost."
+        message = (
+            f"In {share:.0%} of random starts a whole layer falls silent, and the input is lost."
+        )
         yield at_signal(profile, places[0], "dead", message, share, wider(profile, 16))
 
 
@@ -60,5 +63,10 @@ def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
 
 
 RULE = Rule(
-    find, needs=("dead",), unless=("symmetric",), explanation=EXPLANATION, remedies=remedies
+    find,
+    needs=("dead",),
+    unless=("symmetric",),
+    symptoms=(symptoms.NO_FALL, symptoms.CONSTANT),
+    explanation=EXPLANATION,
+    remedies=remedies,
 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.growing import as_power, at_layer, name_of, off_layers
 from induced_plugins.rules.shared.wording import and_others
 
@@ -24,14 +25,14 @@ def find(profile: Profile) -> Iterator[Finding]:
     growing = off_layers(growth, "signal", growth.LIMIT)
     # Outputs and branches may rightly start ever smaller, and so may biases, as PyTorch's do.
     shrinking = off_layers(growth, "unbiased", -growth.LIMIT).query("is_hidden and on_route")
-    for off, column, verb in ((growing, "signal", "grows"), (shrinking, "unbiased", "shrinks")):
+    for off, column, verb in ((growing, "signal", "grow"), (shrinking, "unbiased", "shrink")):
         if len(off):
             row = off.iloc[0]
             message = (
-                f"At the start, the signal in {name_of(row)} {verb} "
+                f"At the start, the activations of {name_of(row)} {verb} "
                 f"{as_power(growth, row, column)}.{and_others(len(off), 'layer')}"
             )
             yield at_layer(row, "drifting_signal", message, row[column])
 
 
-RULE = Rule(find, needs=("growth",), explanation=EXPLANATION)
+RULE = Rule(find, needs=("growth",), symptoms=(symptoms.BY_SIZE,), explanation=EXPLANATION)

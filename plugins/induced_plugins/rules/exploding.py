@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.grading import grade, graded, worst
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
@@ -55,7 +56,7 @@ def _along(route: Route) -> Iterator[Finding]:
             at = term
         size = np.nanmax(gains)
         message = (
-            "The signal blows up: through the layers, its variance is multiplied by "
+            "The activations blow up: through the layers, their variance is multiplied by "
             f"{number(size)}."
         )
         yield grade(
@@ -80,7 +81,7 @@ def _in_branches(profile: Profile) -> Iterator[Finding]:
     gains[~np.isin(columns["kind"], ("map", "lookup", "norm", "recurrent"))] = 0
     if len(beyond := np.flatnonzero(gains > HEALTHY_GAIN)):
         at = beyond[0]
-        message = f"Inside a branch, the signal's variance is multiplied by {number(gains[at])}."
+        message = f"In a branch, the activations' variance is multiplied by {number(gains[at])}."
         fix = profile.advice.rescale(gains[at], 2, "that layer's")
         found = at_signal(profile, at, "exploding", message, np.exp(gains[at]), fix)
         yield grade(found, gains.max() > HOPELESS_GAIN)
@@ -90,6 +91,7 @@ RULE = Rule(
     graded(find),
     needs=("variance",),
     unless=("symmetric",),
+    symptoms=(symptoms.NAN, symptoms.HUGE_LOSS),
     explanation=EXPLANATION,
     remedies=rescalings,
 )

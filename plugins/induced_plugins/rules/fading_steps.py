@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
-from induced_plugins.rules.shared import growing
+from induced_plugins.rules.shared import growing, symptoms
 from induced_plugins.rules.shared.growing import as_power, at_layer, name_of
 
 EXPLANATION = """
@@ -45,4 +45,4 @@ def find(profile: Profile) -> Iterator[Finding]:
     yield at_layer(row, "fading_steps", message, power)
 
 
-RULE = Rule(find, needs=("growth",), explanation=EXPLANATION)
+RULE = Rule(find, needs=("growth",), symptoms=(symptoms.BY_SIZE,), explanation=EXPLANATION)

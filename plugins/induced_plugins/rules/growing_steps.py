@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
-from induced_plugins.rules.shared import growing
+from induced_plugins.rules.shared import growing, symptoms
 from induced_plugins.rules.shared.growing import as_power, at_layer, name_of
 from induced_plugins.rules.shared.wording import and_others, at_output
 
@@ -61,4 +61,4 @@ def find(profile: Profile) -> Iterator[Finding]:
     yield at_layer(row, "growing_steps", message + others, power, "note" if is_mild else None)
 
 
-RULE = Rule(find, needs=("growth",), explanation=EXPLANATION)
+RULE = Rule(find, needs=("growth",), symptoms=(symptoms.BY_SIZE,), explanation=EXPLANATION)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from induced import Finding, Profile, Remedy, Rule, Trial
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.wording import at_output
 
 EXPLANATION = """
@@ -106,6 +107,7 @@ def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
 RULE = Rule(
     find,
     unless=("not_finite", "exploding", "input_scale", "overconfident"),
+    symptoms=(symptoms.BY_PRIOR,),
     explanation=EXPLANATION,
     remedies=remedies,
 )

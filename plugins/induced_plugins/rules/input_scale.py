@@ -7,6 +7,7 @@ import numpy as np
 
 from induced import Aim, Finding, Profile, Remedy, Rule, Trial, levelled
 from induced_plugins.rules.ordered import SQUEEZE
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.grading import grade, graded, worst
 from induced_plugins.rules.shared.rescaling import (
     input_tables,
@@ -73,8 +74,8 @@ def _drowned(profile: Profile) -> Iterator[Finding]:
     # Batch norm may part the rows again further on.
     if -np.inf < (distance := np.nanmax([*route["log_distance"], -np.inf])) < np.log(SQUEEZE):
         message = (
-            "The first layer gives nearly the same for every row: their relative squared distance "
-            "is {}. x is tiny beside the layer's bias, or is mostly a constant."
+            "The first layer gives nearly the same for every row: the squared difference between "
+            "rows is {} of their size. x is tiny beside the layer's bias, or is mostly a constant."
         )
         yield route.finding(0, "input_scale", message, distance, fix)
     elif share > _ONE_COLUMN and route["kind"][0] == "map" and len(route) > 1:
@@ -129,6 +130,7 @@ RULE = Rule(
     graded(find),
     needs=("variance",),
     unless=("symmetric",),
+    symptoms=(symptoms.SLOW, symptoms.NAN, symptoms.CONSTANT),
     explanation=EXPLANATION,
     remedies=remedies,
 )

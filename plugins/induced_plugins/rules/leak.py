@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.wording import (
     at_output,
 )
@@ -37,4 +38,10 @@ def find(profile: Profile) -> Iterator[Finding]:
         yield at_output(profile, "leak", message, 1.0, "x, y = tokens[:, :-1], tokens[:, 1:]")
 
 
-RULE = Rule(find, needs=("leak",), unless=("mixes_rows",), explanation=EXPLANATION)
+RULE = Rule(
+    find,
+    needs=("leak",),
+    unless=("mixes_rows",),
+    symptoms=(symptoms.TOO_GOOD,),
+    explanation=EXPLANATION,
+)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.wording import (
     at_output,
 )
@@ -29,4 +30,6 @@ def find(profile: Profile) -> Iterator[Finding]:
         yield at_output(profile, "mixes_rows", message, profile.mixing, fix)
 
 
-RULE = Rule(find, needs=("mixing",), explanation=EXPLANATION)
+RULE = Rule(
+    find, needs=("mixing",), symptoms=(symptoms.NO_FALL, symptoms.TOO_GOOD), explanation=EXPLANATION
+)

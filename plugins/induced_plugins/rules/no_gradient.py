@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from induced import Finding, Profile, Rule, Trial
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.redrawing import anew, drawn_anew
 from induced_plugins.rules.shared.rescaling import (
     closing_layers,
@@ -127,4 +128,10 @@ def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
         yield drawn_anew(trial, [anew(trial, path, reason) for path in stuck if path not in kept])
 
 
-RULE = Rule(find, needs=("learning",), explanation=EXPLANATION, remedies=remedies)
+RULE = Rule(
+    find,
+    needs=("learning",),
+    symptoms=(symptoms.NO_FALL, symptoms.SLOW),
+    explanation=EXPLANATION,
+    remedies=remedies,
+)

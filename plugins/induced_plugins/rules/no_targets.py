@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.wording import at_output
 
 EXPLANATION = """
@@ -40,4 +41,9 @@ def find(profile: Profile) -> Iterator[Finding]:
             yield at_output(profile, "no_targets", message, labels.changes, fix)
 
 
-RULE = Rule(find, needs=("loss",), explanation=EXPLANATION)
+RULE = Rule(
+    find,
+    needs=("loss",),
+    symptoms=(symptoms.NO_FALL, symptoms.NAN, symptoms.TOO_GOOD),
+    explanation=EXPLANATION,
+)

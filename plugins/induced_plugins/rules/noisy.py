@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 
 EXPLANATION = """
 A dropout layer drops at least nine in ten of its entries. What is left is then mostly noise, whose
@@ -27,4 +28,4 @@ def find(profile: Profile) -> Iterator[Finding]:
         yield Finding("noisy", message, 1, share, fix)
 
 
-RULE = Rule(find, needs=("sample",), explanation=EXPLANATION)
+RULE = Rule(find, needs=("sample",), symptoms=(symptoms.SLOW,), explanation=EXPLANATION)

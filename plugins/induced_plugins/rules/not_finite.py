@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from induced import Finding, Profile, Remedy, Rule, Trial
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.redrawing import anew, drawn_anew
 from induced_plugins.rules.shared.wording import (
     and_others,
@@ -84,4 +85,6 @@ def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
     yield drawn_anew(trial, [repair(p, r) for p, r in rows if r.not_finite and not r.uninitialised])
 
 
-RULE = Rule(find, needs=("is_finite",), explanation=EXPLANATION, remedies=remedies)
+RULE = Rule(
+    find, needs=("is_finite",), symptoms=(symptoms.NAN,), explanation=EXPLANATION, remedies=remedies
+)

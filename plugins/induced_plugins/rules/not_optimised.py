@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.wording import (
     and_others,
     at_parameter,
@@ -38,4 +39,6 @@ def find(profile: Profile) -> Iterator[Finding]:
         yield replace(found, severity="fault" if holding.foreign else "risk")
 
 
-RULE = Rule(find, needs=("optimiser",), explanation=EXPLANATION)
+RULE = Rule(
+    find, needs=("optimiser",), symptoms=(symptoms.NO_FALL, symptoms.SLOW), explanation=EXPLANATION
+)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.grading import grade, graded, worst
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
@@ -15,8 +16,8 @@ from induced_plugins.rules.shared.route import (
 )
 
 EXPLANATION = """
-The relative squared distance between inputs falls below 1e-5 of what it was at the first layer.
-Below 0.001, that is a risk. The output then hardly depends on the input.
+The squared difference between two inputs' activations, beside their size, falls below 1e-5 of what
+it was at the first layer. Below 0.001, that is a risk. The output then hardly depends on the input.
 
 The usual causes are biases that drown a fading signal, and sigmoid at depth. `tune` brings the
 variance to 1 throughout, with the biases at 0 if need be.
@@ -37,8 +38,8 @@ def _along_routes(profile: Profile) -> Iterator[Finding]:
         falls, limit = -route.squeeze("log_distance"), -np.log(SQUEEZE)
         if (falls > limit).any():
             message = (
-                "Inputs become indistinguishable: through the layers, their relative squared "
-                "distance is multiplied by {}."
+                "Different inputs come out almost the same: through the layers, the squared "
+                "difference between them is multiplied by {}, beside their size."
             )
             gain = -np.nanmax(falls)
             fix = profile.advice.rescale(gain, len(route))
@@ -50,6 +51,7 @@ RULE = Rule(
     graded(find),
     needs=("distance",),
     unless=("symmetric", "not_finite"),
+    symptoms=(symptoms.NO_FALL, symptoms.CONSTANT),
     explanation=EXPLANATION,
     remedies=rescalings,
 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Remedy, Rule, Trial
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.wording import (
     at_output,
 )
@@ -76,6 +77,7 @@ RULE = Rule(
     find,
     needs=("landscape",),
     unless=("no_targets", "not_finite"),
+    symptoms=(symptoms.SLOW, symptoms.HUGE_LOSS),
     explanation=EXPLANATION,
     remedies=remedies,
 )

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Remedy, Rule, Trial
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.grading import grade, graded
 from induced_plugins.rules.shared.rescaling import (
     input_tables,
@@ -169,6 +170,7 @@ RULE = Rule(
     graded(find),
     needs=("loss", "variance"),
     unless=("symmetric", "not_finite", "exploding"),
+    symptoms=(symptoms.HUGE_LOSS, symptoms.NAN),
     explanation=EXPLANATION,
     remedies=remedies,
 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 
 EXPLANATION = """
 The weights are of 16 bits, and in the rehearsal they turn NaN at every rate, or most of them never
@@ -40,5 +41,9 @@ def find(profile: Profile) -> Iterator[Finding]:
 
 
 RULE = Rule(
-    find, needs=("rehearsal",), unless=("not_finite", "not_optimised"), explanation=EXPLANATION
+    find,
+    needs=("rehearsal",),
+    unless=("not_finite", "not_optimised"),
+    symptoms=(symptoms.NAN, symptoms.NO_FALL),
+    explanation=EXPLANATION,
 )

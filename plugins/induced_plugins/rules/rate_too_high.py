@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 
 EXPLANATION = """
 At your rate the rehearsal's loss turns NaN, rises, or gains less than half of what a lower rate
@@ -56,5 +57,6 @@ RULE = Rule(
     find,
     needs=("rehearsal",),
     unless=("not_finite", "no_targets", "wrong_loss", "precision", "mixes_rows"),
+    symptoms=(symptoms.NAN, symptoms.CONSTANT),
     explanation=EXPLANATION,
 )

@@ -8,6 +8,7 @@ import numpy as np
 
 from induced import Aim, Finding, Profile, Remedy, Rule, Trial, levelled
 from induced_plugins.rules import exploding
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.grading import grade, graded
 from induced_plugins.rules.shared.redrawing import switched_on
 from induced_plugins.rules.shared.rescaling import (
@@ -50,9 +51,10 @@ def find(profile: Profile) -> Iterator[Finding]:
     if len(found := np.flatnonzero(judged & (columns["one_hot"] > ONE_HOT))):
         where, share = columns["attention"][found[0]], columns["one_hot"][found[0]]
         message = (
-            f"The attention of {where} is all but one-hot: its entropy is {1 - share:.0%} of that "
-            "of even attention, so its queries and keys get almost no gradient. Their weights are "
-            "too large, or the scores are not divided by the root of the head size."
+            f"The attention of {where} puts nearly all its weight on one key: its entropy is "
+            f"{1 - share:.0%} of that of even attention. Queries and keys then get almost no "
+            "gradient. Their weights are too large, or the scores are not divided by the root of "
+            "the head size."
             f"{and_others(len(set(columns['attention'][found])), 'attention layer')}"
         )
         yield Finding("saturated", message, int(columns["layer"][found[0]]), share, fix, where)
@@ -118,6 +120,7 @@ RULE = Rule(
     graded(find),
     needs=("flat", "one_hot"),
     unless=("symmetric", "not_finite"),
+    symptoms=(symptoms.NO_FALL, symptoms.SLOW),
     explanation=EXPLANATION,
     remedies=remedies,
 )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule, Trial, linear_starts
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.grading import graded
 from induced_plugins.rules.shared.route import (
     routes,
@@ -16,11 +17,11 @@ from induced_plugins.rules.shared.wording import (
 )
 
 EXPLANATION = """
-In a plain chain of 12 or more layers, the gap between 1 and the correlation of inputs is multiplied
-by less than 0.1, or below 50 layers by less than 0.1 (depth / 50)². A deeper network must take
-smaller steps, and each step does less to part inputs that are nearly parallel. ReLU and its kin get
-there past about 30 layers, even at He's scale. `tune` gives a module a linear start, and a network
-too if you pass `prior="auto"`.
+In a plain chain of 12 or more layers, the cosine distance between different inputs is multiplied by
+less than 0.1, or below 50 layers by less than 0.1 (depth / 50)². A deeper network must take smaller
+steps, and each step does less to part inputs that are nearly parallel. ReLU and its kin get there
+past about 30 layers, even at He's scale. `tune` gives a module a linear start, and a network too if
+you pass `prior="auto"`.
 
 Or a recurrent layer forgets: the squared gradient at its first step is below 1e-4 of the largest.
 Most do that at their default start, if only their last state is read. Raise the forget gate's bias,
@@ -50,8 +51,8 @@ def _parallel_inputs(profile: Profile) -> Iterator[Finding]:
         limit = np.log(SLOW_SQUEEZE * min(1, depth / SLOW_DEPTH) ** 2)
         if squeeze[-1] < limit:
             message = (
-                "It will train, but slowly: different inputs end nearly parallel. Through "
-                f"{depth} layers, the gap between their correlation and 1 is multiplied by {{}}."
+                "It will train, but slowly, since different inputs come to look alike: through "
+                f"{depth} layers, the cosine distance between them is multiplied by {{}}."
             )
             at = (squeeze < limit).argmax()
             yield route.finding(at, "slow", message, squeeze[-1], profile.advice.restart())
@@ -79,6 +80,7 @@ RULE = Rule(
     severity="risk",
     needs=("angle",),
     unless=FAULTS,
+    symptoms=(symptoms.SLOW,),
     explanation=EXPLANATION,
     remedies=remedies,
 )

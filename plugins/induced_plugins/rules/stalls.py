@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 
 EXPLANATION = """
 In the rehearsal the loss does not fall by 5% even on one batch that is repeated, at any rate from a
@@ -70,5 +71,6 @@ RULE = Rule(
         "input_scale",
         "no_gradient",
     ),
+    symptoms=(symptoms.NO_FALL,),
     explanation=EXPLANATION,
 )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule, Trial
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.redrawing import anew, drawn_anew
 from induced_plugins.rules.shared.wording import (
     and_others,
@@ -65,4 +66,6 @@ def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
     yield drawn_anew(trial, [anew(trial, path, reason) for path in paths])
 
 
-RULE = Rule(find, needs=("copies",), explanation=EXPLANATION, remedies=remedies)
+RULE = Rule(
+    find, needs=("copies",), symptoms=(symptoms.SLOW,), explanation=EXPLANATION, remedies=remedies
+)

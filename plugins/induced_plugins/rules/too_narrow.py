@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.wording import (
     at_signal,
+    number,
 )
 
 EXPLANATION = """
-Over draws, the logarithm of the variance has a standard deviation above 1.5. A typical start then
-has a third of the mean variance, and one in twenty is off 20-fold.
+From one seed to the next, the logarithm of the variance has a standard deviation above 1.5. A
+typical start then has a third of the mean variance, and one in twenty is off 20-fold.
 
 The cause is a depth that is not small beside the width. Use a wider network, or skip connections.
 `tune` does not change widths.
@@ -30,8 +32,8 @@ def find(profile: Profile) -> Iterator[Finding]:
     # Where draws die, that says it all, unless even those that live to the end differ so much.
     if beyond[-1:].any() or (beyond.any() and profile.columns["dead"].max() < DEAD_SHARE):
         message = (
-            "The network is too narrow for its depth: from one initialisation to the next, the log "
-            f"of the signal's variance has a standard deviation of {spread.max():.2g}."
+            "The network is too narrow for its depth, so much depends on the seed: the variance of "
+            f"its activations is typically {number(spread.max())} times above or below the usual."
         )
         at = profile.routes[0][beyond.argmax()]
         yield at_signal(profile, at, "too_narrow", message, spread.max(), wider(profile, 4))
@@ -47,4 +49,4 @@ def _spread(profile: Profile) -> Any:
     return np.nan_to_num(profile.columns["fluctuation"][list(profile.routes[0])])
 
 
-RULE = Rule(find, needs=("fluctuation",), explanation=EXPLANATION)
+RULE = Rule(find, needs=("fluctuation",), symptoms=(symptoms.BY_SEED,), explanation=EXPLANATION)

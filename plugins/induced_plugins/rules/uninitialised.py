@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule, Trial
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.redrawing import anew, drawn_anew
 from induced_plugins.rules.shared.wording import (
     and_others,
@@ -37,4 +38,10 @@ def remedies(trial: Trial, finding: Finding) -> Iterator[Trial]:
     yield drawn_anew(trial, [anew(trial, path, "it was uninitialised") for path in paths])
 
 
-RULE = Rule(find, needs=("uninitialised",), explanation=EXPLANATION, remedies=remedies)
+RULE = Rule(
+    find,
+    needs=("uninitialised",),
+    symptoms=(symptoms.NAN, symptoms.BY_SEED),
+    explanation=EXPLANATION,
+    remedies=remedies,
+)

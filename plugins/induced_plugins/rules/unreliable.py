@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.wording import (
     at_signal,
 )
@@ -32,4 +33,4 @@ def find(profile: Profile) -> Iterator[Finding]:
         yield at_signal(profile, int(few.argmax()), "unreliable", message, effective.min(), fix)
 
 
-RULE = Rule(find, severity="note", explanation=EXPLANATION)
+RULE = Rule(find, severity="note", symptoms=(symptoms.IN_DOUBT,), explanation=EXPLANATION)

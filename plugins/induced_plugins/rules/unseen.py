@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.wording import (
     FAULTS,
 )
@@ -37,4 +38,4 @@ def find(profile: Profile) -> Iterator[Finding]:
         yield Finding("unseen", message, 1, profile.unseen_share, fix, where, severity)
 
 
-RULE = Rule(find, unless=FAULTS, explanation=EXPLANATION)
+RULE = Rule(find, unless=FAULTS, symptoms=(symptoms.IN_DOUBT,), explanation=EXPLANATION)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.grading import grade, graded, worst
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
@@ -36,7 +37,7 @@ def find(profile: Profile) -> list[Finding]:
 def _along(route: Route) -> Iterator[Finding]:
     falls = -route.fading()
     if len(beyond := np.flatnonzero(falls > HEALTHY_GAIN)):
-        message = "The signal fades: through the layers, its variance is multiplied by {}."
+        message = "The activations fade: through the layers, their variance is multiplied by {}."
         fix = route.profile.advice.rescale(-falls[beyond[0]], beyond[0] + 1)
         at = onset(falls, HEALTHY_GAIN)
         size = np.nanmax(falls)
@@ -47,6 +48,7 @@ RULE = Rule(
     graded(find),
     needs=("variance",),
     unless=("symmetric",),
+    symptoms=(symptoms.NO_FALL, symptoms.CONSTANT),
     explanation=EXPLANATION,
     remedies=rescalings,
 )

@@ -1,6 +1,7 @@
 """Gradients that fade on their way back."""
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.grading import graded, worst
 from induced_plugins.rules.shared.rescaling import (
     rescalings,
@@ -28,6 +29,7 @@ RULE = Rule(
     graded(find),
     needs=("gradient",),
     unless=("symmetric", "not_finite", "no_gradient"),
+    symptoms=(symptoms.NO_FALL, symptoms.SLOW),
     explanation=EXPLANATION,
     remedies=rescalings,
 )

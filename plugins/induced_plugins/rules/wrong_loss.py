@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
+from induced_plugins.rules.shared import symptoms
 from induced_plugins.rules.shared.wording import (
     at_output,
 )
@@ -91,5 +92,6 @@ RULE = Rule(
     find,
     needs=("loss_has_gradient",),
     unless=("no_targets", "not_finite", "dead", "out_of_reach"),
+    symptoms=(symptoms.NO_FALL, symptoms.TOO_GOOD, symptoms.CONSTANT),
     explanation=EXPLANATION,
 )

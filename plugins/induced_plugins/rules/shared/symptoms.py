@@ -1,0 +1,12 @@
+"""What someone sees in training, in the words by which they would look it up."""
+
+NO_FALL = "The loss does not fall"
+NAN = "NaN at once, or a loss that blows up"
+TOO_GOOD = "Too good to be true"
+SLOW = "The loss falls slowly, or stops too high"
+HUGE_LOSS = "The first loss is huge"
+CONSTANT = "Every input gets the same prediction"
+BY_SEED = "The result depends on the seed"
+BY_SIZE = "The small model trains well, and the large one does not"
+BY_PRIOR = "A posterior ignores the data, or is wildly unsure"
+IN_DOUBT = "The verdict itself is in doubt"
