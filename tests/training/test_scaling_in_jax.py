@@ -8,7 +8,7 @@ import pytest
 import induced
 from induced.adapters.origin import adapter_for
 from induced.growth.code import as_code, run_code
-from induced.growth.correction import Powers
+from induced.growth.correction import Row
 from induced.growth.matching import Group
 
 optax, eqx = pytest.importorskip("optax"), pytest.importorskip("equinox")
@@ -74,7 +74,7 @@ def test_optax_takes_the_step_of_an_optimiser_with_the_corrected_settings(librar
         before = jnp.asarray(X[:6, :4])
         model = linen.Dense(4, use_bias=False), {"params": {"kernel": before}}
         optimizer = optax.adamw(0.1, eps=1.0, weight_decay=0.5)
-    code = as_code({Group("kernel"): Powers(-0.5, -1.0, -1.5)}, 1, adapter_for(model))
+    code = as_code([Row(Group("kernel"), 1, -0.5, -1.0, -1.5)], 1, adapter_for(model))
     model, optimizer = run_code(code, model, optimizer, 4)
     if library == "nnx":
         optimizer.update(model, jax.tree.map(jnp.ones_like, nnx.state(model)))

@@ -15,8 +15,8 @@ import numpy as np
 
 BASE = {base!r}  # the size at which the rate was tuned
 
-# The starting value, the rate and epsilon are multiplied by size / BASE to these powers. In a
-# pattern, * stands for a number, and the slice takes some of its matches in their order.
+# pattern, slice, since, and the powers of size / since that multiply the starting value, the rate
+# and epsilon. In a pattern, * stands for a number, and the slice takes some of its matches.
 POWERS = [
 {rows}
 ]
@@ -32,16 +32,17 @@ def scaled(model, optimizer, size):
 
 {access}
 {optimiser}
-    starts, factors = {{}}, dict.fromkeys(shapes, (1.0, 1.0))
-    for pattern, part, *powers in POWERS:
+    factors = {{path: np.ones(3) for path in shapes}}
+    for pattern, part, since, *powers in POWERS:
         if not matches(shapes, pattern, slice(None)) and size != BASE:
             raise ValueError(f"Nothing was changed: model has no parameter like {{pattern}}.")
         for path in matches(shapes, pattern, part):
-            starts[path], *factors[path] = ((size / BASE) ** power for power in powers)
-    optimizer = regrouped(model, optimizer, factors)
-    for path, factor in starts.items():
-        if factor != 1:
-            write(path, read(path) * factor)
+            factors[path] *= np.power(max(size, since) / since, powers)
+    pairs = {{path: tuple(own[1:].tolist()) for path, own in factors.items()}}
+    optimizer = regrouped(model, optimizer, pairs)
+    for path, (start, _, _) in factors.items():
+        if start != 1:
+            write(path, read(path) * float(start))
     return result(), optimizer
 
 
@@ -52,8 +53,8 @@ def scaled(model, optimizer, size):
 def as_code(correction: Correction, base: Any, kind: type[Adapter]) -> str:
     rows = (
         f"    ({group.pattern!r}, slice({', '.join(map(repr, group.part))}), "
-        f"{powers.start}, {powers.rate}, {powers.epsilon}),"
-        for group, powers in correction.items()
+        f"{'BASE' if since <= base else max(round(since), base)}, {start}, {rate}, {epsilon}),"
+        for group, since, start, rate, epsilon in correction
     )
     source = inspect.getsource(matches)
     access, optimiser = (

@@ -21,13 +21,17 @@ _ROUNDS = 8
 _SETTLED = 0.1  # a power that is left at this is a factor of 1.6 over a hundred times the size
 
 
-class Powers(NamedTuple):
+class Row(NamedTuple):
+    """From the size `since` on, these powers of the size multiply a group's settings."""
+
+    group: Group
+    since: float
     start: float
     rate: float
     epsilon: float
 
 
-Correction = dict[Group, Powers]
+Correction = list[Row]
 
 
 def correction_for(
@@ -37,35 +41,55 @@ def correction_for(
     is_bounded: bool,
 ) -> Correction:
     """`normalises` is as in `Holding`. `is_bounded` is said of the loss's gradient in f."""
-    # The output follows the hidden layers by the root of the width more than they move. Only SGD on
-    # an unbounded loss runs away for that, and elsewhere a smaller readout trains worse.
-    readout = 0.0 if normalises or is_bounded else -0.5
+    may_run_away = not (normalises or is_bounded)
+    # The output follows the hidden layers by the root of the width more than they move. Where that
+    # does no harm, a smaller readout trains worse.
+    readout = -0.5 * may_run_away
     starts, rates = np.zeros((2, len(groups)))
-    growth = measured({})
+    growth = measured([])
+    table, base = growth.parameters, np.full(len(groups), growth.sizes[0])
     for _ in range(_ROUNDS):
         # Steps follow the signals, so those are settled first.
         further = _hidden_starts(growth)
         if further.any() or (further := _readout_starts(growth, readout)).any():
             starts += further
-        elif (further := _rates(growth, starts)).any():
+        elif (further := _rates(growth, starts, may_run_away)).any():
             rates += further
         else:
             break
-        growth = measured(_by_pattern(groups, starts, rates, _epsilons(growth) * normalises))
+        growth = measured(_by_pattern(groups, base, starts, rates, _epsilons(growth) * normalises))
     else:
-        is_left = (_rates(growth, starts) < -Growth.LIMIT) | (_hidden_starts(growth) != 0)
-        if left := list(growth.parameters.index[is_left | (_readout_starts(growth, readout) != 0)]):
+        is_left = (_rates(growth, starts, False) < -Growth.LIMIT) | (_hidden_starts(growth) != 0)
+        if left := list(table.index[is_left | (_readout_starts(growth, readout) != 0)]):
             raise InducedError(
                 f"No correction was found: {left[0]} still makes the model grow with its size, "
                 "whatever its rate and start. Tune the rate again at the large size."
             )
-    if not normalises and is_bounded:
+    none = np.zeros(len(groups))
+    if may_run_away:  # on a power that is a little too high. In the limit they are halves
+        return _by_pattern(groups, base, starts, np.round(2 * rates - _SETTLED) / 2, none)
+    if not normalises:
         # SGD then gets past a wide layer's large steps, and the whole cut trains worse than none.
-        rates = np.where(growth.parameters["count"] > 0, rates, np.maximum(rates, rates / 2))
-    elif not normalises:
-        # It may run away on a power that is a little too high. In the limit they are halves.
-        rates = np.round(2 * rates - _SETTLED) / 2
-    return _by_pattern(groups, starts, rates, _epsilons(growth) * normalises)
+        rates = np.where(table["count"] > 0, rates, np.maximum(rates, rates / 2))
+        return _by_pattern(groups, base, starts, rates, none)
+    # A start that is too small, as 0.02 is in a narrow layer, gains by growing, and so it may.
+    waits = (starts < 0) & (table["count"] == 0).to_numpy()
+    follows = waits & (table["role"] != "weight").to_numpy()
+    return [
+        *_by_pattern(groups, _full_sizes(growth, starts), starts * waits, rates * follows, none),
+        *_by_pattern(groups, base, starts * ~waits, rates * ~follows, _epsilons(growth)),
+    ]
+
+
+def _full_sizes(growth: Growth, starts: Array) -> Array:
+    """By group, the size from which its layer would give out more than it takes in."""
+    layers, table, logs = growth.layers, growth.parameters, []
+    for role, name, own in zip(table["role"], table["acts_in"], table["first_gain"]):
+        row = layers.loc[name] if role == "weight" and name else layers.query("on_route").iloc[-1]
+        taken = max(layers["log_first_size"].reindex(row["fed_by"]), default=0.0)
+        # An activation before it makes the one too low, and a factor after it the other.
+        logs.append(np.fmax(row["log_first_size"] - taken, np.log(max(own, 1e-3))))
+    return np.asarray(growth.sizes[0] * np.exp(np.minimum(logs, 0) / np.minimum(starts, -0.5)))
 
 
 def _hidden_starts(growth: Growth) -> Array:
@@ -111,7 +135,7 @@ def _carriers(layers: pd.DataFrame, readout: str) -> tuple[str, ...]:
     return tuple(path for own in before["weights"] for path in own)
 
 
-def _rates(growth: Growth, starts: Array) -> Array:
+def _rates(growth: Growth, starts: Array, raises_biases: bool) -> Array:
     """A step is held to its effect on its own layer. Those of added blocks are summed in the
     output, and so are held to that."""
     table = growth.parameters
@@ -123,8 +147,8 @@ def _rates(growth: Growth, starts: Array) -> Array:
     # A gain that has been made smaller keeps its steps in proportion.
     power = power - np.where(table["role"].isin(["gain", "shift"]) & ~is_summed, starts, 0.0)
     is_off = np.isfinite(power) & (abs(power) > np.maximum(_SETTLED, 2 * error))
-    # Larger steps in a bias switch units off, and teach nothing about the input.
-    is_off &= ~(table["role"].isin(["bias", "shift"]).to_numpy() & (power < 0))
+    if not raises_biases:  # whose larger steps switch units off
+        is_off &= ~(table["role"].isin(["bias", "shift"]).to_numpy() & (power < 0))
     return np.where(is_off, -power.clip(-1, 1), 0.0)
 
 
@@ -134,20 +158,21 @@ def _epsilons(growth: Growth) -> Array:
     return np.where(np.isfinite(powers), np.minimum(np.round(2 * powers) / 2, 0), 0.0)
 
 
-def _by_pattern(groups: Sequence[Group], *powers: Array) -> Correction:
+def _by_pattern(groups: Sequence[Group], since: Array, *powers: Array) -> Correction:
     """Like parameters of different blocks share their mean, unless they are plainly unlike."""
-    table, alike = np.stack(powers, axis=1), defaultdict[str, list[int]](list)
+    table, alike = np.stack([since, *powers], axis=1), defaultdict[str, list[int]](list)
     for at, group in enumerate(groups):
-        alike[re.sub(r"\d+", "*", group.pattern, count=1 - ("*" in group.pattern))].append(at)
+        is_literal = "*" not in group.pattern
+        alike[re.sub(r"\d+", "*", group.pattern, count=1) if is_literal else ""].append(at)
     found = {}
     for pattern, places in alike.items():
-        spread = np.ptp(table[places], axis=0)
-        is_literal = all("*" not in groups[at].pattern for at in places)
-        if is_literal and len(places) > 1 and not spread[0] and spread[1] <= Growth.LIMIT:
-            found[Group(pattern)] = table[places].mean(axis=0)
+        _, starts, rates, _ = np.ptp(table[places], axis=0)
+        if pattern and len(places) > 1 and not starts and rates <= Growth.LIMIT:
+            found[Group(pattern)] = table[places[0], 0], *table[places, 1:].mean(axis=0)
         else:
-            found |= {groups[at]: table[at] for at in places}
-    rounded = {
-        group: Powers(*(round(float(p), 1) + 0.0 for p in own)) for group, own in found.items()
-    }
-    return {group: own for group, own in rounded.items() if any(own)}
+            found |= {groups[at]: tuple(table[at]) for at in places}
+    rows = (
+        Row(group, float(first), *(round(float(power), 1) + 0.0 for power in own))
+        for group, (first, *own) in found.items()
+    )
+    return [row for row in rows if any(row[2:])]

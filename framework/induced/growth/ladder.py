@@ -50,6 +50,7 @@ def _fitted(rungs: Sequence[Rung], groups: Sequence[Group]) -> Growth:
     )
     layers["signal"], layers["signal_error"] = fitted_power(sizes, matched(signals))
     layers["unbiased"], layers["unbiased_error"] = fitted_power(sizes, matched(unbiased))
+    layers["log_first_size"] = mean_over_starts(matched(unbiased))[0]  # at the smallest size
     # After a step that overshoots, the next may come back, so the worst one speaks for all.
     powers, errors = fitted_power(sizes, matched(steps))
     worst = np.nan_to_num(powers - errors, nan=-np.inf).argmax(axis=0), np.arange(len(layers))
@@ -162,6 +163,8 @@ def _parameters(
     shapes = ([r.shapes.get(path) for path, *_ in members[-1]] for r in (rungs[0], rungs[-1]))
     table["widens"] = [bool(small) and small != large for small, large in zip(*shapes)]
     table["log_own"] = mean_over_starts(own)[-1]  # at the largest size
+    first = (rungs[0].step.measured.parameters.get(paths[0], {}) for paths in members[-1])
+    table["first_gain"] = [row.get("std", 0) * row.get("fan_in", 0) ** 0.5 for row in first]
     table["acts_in"] = ["" if at is None else names[at] for at in homes[-1]]
     table["paths"] = list(map(tuple, members[-1]))
     roles = rungs[-1].step.measured.parameters

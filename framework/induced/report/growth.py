@@ -45,4 +45,5 @@ def _draw(growth: Growth, axes: Axes) -> None:
     shown = np.unique(np.linspace(0, len(layers) - 1, _TICKS).round().astype(int))
     names = [name[-_LABEL_LENGTH:] for name in layers.index[shown]]
     axes.set_xticks(shown, names, rotation=50, ha="right", fontsize=8, parse_math=False)
+    axes.set_xlabel("layer")
     axes.set_ylabel(f"power of the size, from {growth.sizes[0]} to {growth.sizes[-1]}")

@@ -13,7 +13,7 @@ a hidden layer's shrinks. A larger model then starts somewhere else than the one
 
 The usual causes are a standard deviation that is fixed whatever the width, such as 0.02; Xavier's
 rule in a first layer; and residual branches that are not made smaller as blocks are added.
-`at(size)` corrects the starting values.
+`at(size)` corrects the starting values. Under Adam it lets one that is too small grow at first.
 
 Ignore it if you will train only at the sizes that were measured, and tune each by itself.
 """

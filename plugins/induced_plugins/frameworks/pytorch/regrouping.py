@@ -15,7 +15,7 @@ def regrouped(model, optimizer, factors):
             is_decoupled = isinstance(each, optim.AdamW) or old.get("decoupled_weight_decay")
             parts = {}
             for at, tensor in enumerate(old["params"]):
-                parts.setdefault(tuple(by_tensor.get(tensor, (1, 1))), []).append(at)
+                parts.setdefault(by_tensor.get(tensor, (1, 1)), []).append(at)
             for (rate, epsilon), places in parts.items():
                 group = dict(old, lr=old["lr"] * rate)
                 for key in {"params", "param_names"} & old.keys():
