@@ -223,13 +223,13 @@ def test_a_tied_head_stays_tied_and_its_gain_is_corrected():
         (maximal, (32, 512), "takes 3 sizes"),
         (maximal, (32, 40, 48), "factor of 4"),
         (lambda _: plain(32), (1, 2, 4), "the same model"),
+        (lambda w: (m := MLP(w), torch.optim.SGD(m.parameters(), 0)), (8, 16, 32), "nothing"),
     ],
 )
 def test_what_cannot_be_told_is_not_checked(build, sizes, why):
     s = scaling(build, sizes)
-    assert (
-        not s.ok and s.verdict.startswith("not checked") and why in s.not_checked["growing_steps"]
-    )
+    assert not s.ok and why in s.not_checked["growing_steps"]
+    assert s.verdict.startswith("not ok: stalls" if why == "nothing" else "not checked")
     with pytest.raises(induced.InducedError, match=why):
         s.at(1024)
 
@@ -250,6 +250,7 @@ def test_a_model_that_is_broken_at_every_size_is_not_ok():
         (MLP, WIDTHS, "takes a function"),
         (lambda width: MLP(width), WIDTHS, r"must return \(model, optimizer\)"),
         (lambda width: 1 / 0, WIDTHS, r"build\(32\) failed. ZeroDivisionError"),
+        (lambda w: (MLP(w).requires_grad_(False), plain(w)[1]), WIDTHS, "no trainable"),
         (plain, 64, "must be a list"),
         (plain, (0, 8, 16), "above 0"),
         (plain, range(1, 99), "past the limit"),

@@ -73,6 +73,8 @@ class Rung:
         self._f, self._batches = step.measured.recording.f, len(step.task.items)
         self._parameters = step.start.adapter.parameters()
         self.shapes = {p: own.shape for p, own in self._parameters.items() if own.trainable}
+        if not self.shapes:
+            raise InducedError(f"build({size!r}) gives a model with no trainable parameter.")
         self.keys, self.rows = zip(*step.measured.signals.items())
         with step.running():
             self._learner = step.learner()

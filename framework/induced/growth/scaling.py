@@ -60,8 +60,8 @@ def scaling(
 class Scaling:
     """The result of `scaling`. Print it, or let a notebook show its page.
 
-    `findings` are those of growth, from the first layer that is off, and then any others that the
-    largest size has. `diagnosis` is the whole verdict on that size.
+    `findings` are those of growth, each at the first layer that is off, and then any others that
+    the largest size has. `diagnosis` is the whole verdict on that size.
     """
 
     def __init__(self, build: Build, sizes: Sequence[Any], asked: Examination) -> None:
@@ -70,7 +70,7 @@ class Scaling:
         with bar_if_slow("starts") as bar:
             self._growth = growth = measured_growth(rungs, self._groups, bar)
         self._build, self._asked, self._base = build, asked, rungs[0]
-        self._why_not = why = _why_not(rungs)
+        self._why_not = why = _why_not(rungs, growth)
         large = rungs[-1]
         profile = profile_of_starts(large.source, large.asked, ())
         unmeasured = {**profile.unmeasured, **({"growth": why} if why else {})}
@@ -125,7 +125,7 @@ class Scaling:
         `scaled(model, optimizer, size)`. The first use measures a few more times."""
         base = self._base
         if self._why_not:
-            raise InducedError(f"There is no correction from these sizes. {self._why_not}")
+            raise InducedError(f"There is no correction. {self._why_not}")
         if not (isinstance(base.source, FixedValues) and base.source.kind.optimiser_code):
             raise InducedError("A correction is for a PyTorch, Flax or Equinox module.")
         # A step of SGD is as large as the first error, which varies by start and shrinks with size.
@@ -184,7 +184,7 @@ def _checked_sizes(sizes: Any) -> list[Any]:
     return sorted(set(listed))
 
 
-def _why_not(rungs: Sequence[Rung]) -> str | None:
+def _why_not(rungs: Sequence[Rung], growth: Growth) -> str | None:
     small, large = rungs[0], rungs[-1]
     if len(rungs) < _LEAST_SIZES or large.size < _LEAST_SPAN * small.size:
         sizes = [small.size * factor for factor in (1, 2, 4)]
@@ -195,5 +195,7 @@ def _why_not(rungs: Sequence[Rung]) -> str | None:
     if small.shapes == large.shapes and len(small.rows) == len(large.rows):
         return "build gives the same model at every size."
     if small.has_broken:
-        return f"The steps are not finite even at size {small.size}. Lower the rate."
+        return f"The steps are not finite even at size {small.size}."
+    if growth.layers["step"].isna().all():
+        return "The optimiser's steps change nothing in the model."
     return None

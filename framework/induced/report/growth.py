@@ -16,7 +16,8 @@ _TICKS, _LABEL_LENGTH = 12, 24
 def growth_plot(growth: Growth) -> Plot:
     caption = (
         "A power of 0 means that the figure is the same at every size, and 1 that it doubles with "
-        "the size. Bars are two standard errors. A readout's signal may rightly shrink."
+        "the size. The band is near enough to 0, and bars are two standard errors. A readout's "
+        "signal may rightly shrink."
     )
     return figure.plot("Growth with size", caption, partial(_draw, growth), tall=True)
 
@@ -27,17 +28,17 @@ def powers_on(growth: Growth, axes: Any = None) -> Any:
 
         axes = plt.subplots(figsize=(6, 4), layout="constrained")[1]
     _draw(growth, axes)
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize=9)
     return axes
 
 
 def _draw(growth: Growth, axes: Axes) -> None:
     layers = growth.layers.query("kind != 'module'")
     places = np.arange(len(layers))
-    axes.axhspan(-Growth.LIMIT, Growth.LIMIT, color=LIMIT, alpha=0.15, lw=0, label="same size")
+    axes.axhspan(-Growth.LIMIT, Growth.LIMIT, color=LIMIT, alpha=0.15, lw=0)
     for column, colour, marker, label in (
-        ("signal", DRAWN, "o", "signal at the start"),
-        ("step", THEORY, "s", "change by the first steps"),
+        ("signal", DRAWN, "o", "at the start"),
+        ("step", THEORY, "s", "change by first steps"),
     ):
         powers = layers[column].replace(-np.inf, np.nan)
         style: Any = {"color": colour, "markersize": 4, "elinewidth": 1, "label": label}

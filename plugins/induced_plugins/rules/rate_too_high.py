@@ -56,7 +56,7 @@ def find(profile: Profile) -> Iterator[Finding]:
 RULE = Rule(
     find,
     needs=("rehearsal",),
-    unless=("not_finite", "no_targets", "wrong_loss", "precision", "mixes_rows"),
+    unless=("not_finite", "no_targets", "wrong_loss", "precision", "mixes_rows", "growing_steps"),
     symptoms=(symptoms.NAN, symptoms.CONSTANT),
     explanation=EXPLANATION,
 )
