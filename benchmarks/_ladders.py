@@ -112,6 +112,22 @@ def tower(blocks):
     return Tower(blocks, 64, _CONTEXT * VOCABULARY, VOCABULARY)
 
 
+def deep_transformer(blocks):
+    model = GPT(1.0, VOCABULARY, 32, blocks, _LENGTH)
+    model.head = nn.Linear(32, VOCABULARY, bias=False)
+    return model
+
+
+class Recurrent(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.tokens, self.head = nn.Embedding(VOCABULARY, 16), nn.Linear(width, VOCABULARY)
+        self.gru = nn.GRU(16, width, batch_first=True)
+
+    def forward(self, ids):
+        return self.head(self.gru(self.tokens(ids))[0])
+
+
 class Ladder(NamedTuple):
     model: Callable
     batches: Callable
@@ -158,4 +174,7 @@ LADDERS = {
     "tied": Ladder(tied, sequences, _ADAMW, (16, 32, 64), 256, -6),
     "free": Ladder(free, sequences, _ADAMW, (16, 32, 64), 256, -6),
     "tower": Ladder(tower, contexts, _ADAM, (4, 8, 16), 32, -6),
+    # No choice in the correction was made on these.
+    "gru": Ladder(Recurrent, sequences, _ADAM, (16, 32, 64), 256, -5),
+    "deep-transformer": Ladder(deep_transformer, sequences, _ADAMW, (2, 4, 8), 16, -6),
 }

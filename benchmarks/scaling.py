@@ -9,7 +9,7 @@ import statistics
 import sys
 
 import torch
-from _ladders import LADDERS, loss, tower
+from _ladders import LADDERS, deep_transformer, loss, tower
 
 import induced
 
@@ -36,14 +36,15 @@ def textbook(ladder, rate):
     def by_depth(path, m):
         if not path.startswith("blocks"):
             return 1.0, 1.0
-        return (m**-0.5, 1 / m) if path.split(".")[2] == "2" else (1.0, m**-0.5)
+        ends_branch = path.split(".")[-2] in ("2", "out") and path.count(".") > 2
+        return (m**-0.5, 1 / m) if ends_branch else (1.0, m**-0.5)
 
     def build(size):
         model, m, groups = ladder.model(size), size / ladder.sizes[0], []
         small = dict(ladder.model(ladder.sizes[0]).named_parameters())
         is_tied = hasattr(model, "tokens") and model.head.weight is model.tokens.weight
         for path, tensor in model.named_parameters():
-            if ladder.model is tower:
+            if ladder.model in (tower, deep_transformer):
                 spread, factor = by_depth(path, m)
             else:
                 spread, factor = by_width(path, tensor, small[path], is_tied, m)
