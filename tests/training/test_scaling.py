@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -145,6 +146,22 @@ def test_a_start_that_is_too_small_may_grow_until_its_layer_keeps_the_size_of_it
     s = scaling(build, (16, 32, 64))
     assert s.at(256)[0].third.weight.std().item() == pytest.approx(0.05, rel=0.02)
     assert s.at(2048)[0].third.weight.std().item() == pytest.approx(2048**-0.5, rel=0.1)
+
+
+def test_a_frozen_layer_is_left_alone_among_its_like():
+    def build(width):
+        layers = nn.Sequential(*(nn.Linear(width, width, bias=False) for _ in range(3)))
+        for layer in layers:
+            nn.init.normal_(layer.weight, std=0.3)
+        layers[2].requires_grad_(False)
+        parts = OrderedDict(stem=nn.Linear(12, width), blocks=layers, head=nn.Linear(width, 5))
+        model = nn.Sequential(parts)
+        return model, torch.optim.Adam(model.parameters(), 1e-3)
+
+    s = scaling(build, (16, 32, 64))
+    found = [layer.weight.std().item() for layer in s.at(256)[0].blocks]
+    assert "blocks.*.weight" in s.code
+    assert found == pytest.approx([0.3 / 4, 0.3 / 4, 0.3], rel=0.02)
 
 
 def test_the_correction_holds_beyond_the_measured_sizes():

@@ -1,12 +1,16 @@
 """The lines that give each parameter of a PyTorch optimiser its own rate."""
 
 OPTIMISER_CODE = """\
+# Frozen parameters are left alone, and tied ones are corrected once.
+shapes = {path: p.shape for path, p in model.named_parameters() if p.requires_grad}
+
+
 def regrouped(model, optimizer, factors):
     listed = optimizer if isinstance(optimizer, (list, tuple)) else [optimizer]
     groups = (getattr(each, "param_groups", [{"initial_lr": 0}]) for each in listed)
     if any("initial_lr" in group for own in groups for group in own):
         raise ValueError("A scheduler would not know the new groups. Make it afterwards.")
-    by_tensor = {parameters[path]: pair for path, pair in factors.items() if pair != (1, 1)}
+    by_tensor = {parameters[path]: pair for path, pair in factors.items()}
     optim = torch.optim
     coupled = optim.Adam, optim.Adamax, optim.NAdam, optim.RAdam, optim.RMSprop, optim.Adagrad
     for each in listed:
