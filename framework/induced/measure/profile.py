@@ -108,10 +108,11 @@ _OF_THE_STEP = {
     "rehearsal": "To judge the steps, give optimizer=.",
     "labels": "To see the order of the classes, give a loader.",
     "sample": "The outputs were not seen.",
+    "growth": "That takes several sizes, and induced.scaling.",
 }
 # What a rule may say that it needs.
 MEASURES = {name.removeprefix("log_") for name in (*SIGNAL_COLUMNS, *PARAMETER_COLUMNS)} | {
-    *("layers", "parameters", "signals", "routes", "loss", "on_route", "held_by", "growth"),
+    *("layers", "parameters", "signals", "routes", "loss", "on_route", "held_by"),
     *_OF_THE_STEP,
 }
 
