@@ -4,9 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
-import numpy as np
-
 from induced.adapters import module_prior
 from induced.adapters.factory import Factory, origin_of
 from induced.adapters.module_layers import Call, HostModule, ModuleRoot, TracedModule
@@ -14,7 +11,7 @@ from induced.adapters.module_prior import DEFAULTS, KEPT, RoleBook, Roles
 from induced.adapters.origin import Origin
 from induced.core.checks import real_number
 from induced.core.errors import InducedError, unknown
-from induced.core.keys import as_key
+from induced.core.keys import as_key, seed_of
 from induced.graph.batch import Batch, is_arguments, to_numpy
 from induced.networks.inputs import Inputs, as_inputs
 from induced.networks.network import Network, require_network
@@ -167,7 +164,7 @@ class ModuleNetwork(Network):
         if isinstance(root, TracedModule):
             adapter, values = root.draw(InitPass(as_key(key)), batch, roles)
             return adapter.as_drawn(values)
-        seed = key if isinstance(key, int) else int(jax.random.bits(key, dtype=np.uint32) >> 1)
+        seed = key if isinstance(key, int) else int(seed_of(key))
         if batch is not None:
             start = root.start(batch, seed)
             return start.adapter.with_values(start.values)

@@ -22,9 +22,9 @@ def measured_growth(rungs: Sequence[Rung], groups: Sequence[Group], bar: Any) ->
     """From as many starts as it takes. A layer with few neurons needs more."""
     for count in range(STARTS, _MOST_STARTS + 1, STARTS):
         for rung in rungs:
+            members = [group.among(rung.shapes) for group in groups] if count == STARTS else []
             while len(rung.signals) < count:
-                members = [group.among(rung.shapes) for group in groups]
-                rung.measure_another(members if count == STARTS else ())
+                rung.measure_another(members)
                 bar.update()
         growth = _fitted(rungs, groups)
         is_noisy = growth.layers["unbiased_error"].max() > Growth.LIMIT / 2
@@ -39,23 +39,24 @@ def _fitted(rungs: Sequence[Rung], groups: Sequence[Group]) -> Growth:
     patterns = patterns_of([[row["path"] for row in rung.rows] for rung in rungs])
     kinds = [_kinds(rung, groups, patterns) for rung in rungs]
     places = [counterparts(own, kinds[-1]) for own in kinds]
-    signals, unbiased, steps, effects = zip(*map(_as_heard, rungs))
+    *by_row, effects = zip(*map(_as_heard, rungs))
 
     def matched(measured: Sequence[Array]) -> Array:
         return np.array([_taken(own[:starts], at) for own, at in zip(measured, places)])
 
+    signals, unbiased, steps = map(matched, by_row)
     counts = Counter(kinds[0]), Counter(kinds[-1])
     layers = _described(rungs[-1]).assign(
         is_repeated=[counts[0][kind] != counts[1][kind] for kind in kinds[-1]]
     )
-    layers["signal"], layers["signal_error"] = fitted_power(sizes, matched(signals))
-    layers["unbiased"], layers["unbiased_error"] = fitted_power(sizes, matched(unbiased))
-    layers["log_first_size"] = mean_over_starts(matched(unbiased))[0]  # at the smallest size
+    layers["signal"], layers["signal_error"] = fitted_power(sizes, signals)
+    layers["unbiased"], layers["unbiased_error"] = fitted_power(sizes, unbiased)
+    layers["log_first_size"] = mean_over_starts(unbiased)[0]  # at the smallest size
     # After a step that overshoots, the next may come back, so the worst one speaks for all.
-    powers, errors = fitted_power(sizes, matched(steps))
+    powers, errors = fitted_power(sizes, steps)
     worst = np.nan_to_num(powers - errors, nan=-np.inf).argmax(axis=0), np.arange(len(layers))
     layers["step"], layers["step_error"] = powers[worst], errors[worst]
-    layers["log_step"] = mean_over_starts(matched(steps))[-1, -1]  # at the largest size
+    layers["log_step"] = mean_over_starts(steps)[-1, -1]  # at the largest size
     for number, own in enumerate(powers, 1):
         layers[f"step_{number}"] = own
     parameters = _parameters(rungs, groups, effects, list(layers.index))
@@ -143,11 +144,9 @@ def _parameters(
 ) -> pd.DataFrame:
     sizes, members = [r.size for r in rungs], [[g.among(r.shapes) for g in groups] for r in rungs]
     homes = [[_home(r, paths) for paths in own] for r, own in zip(rungs, members)]
-    own = np.array(
-        [_taken(e, at).diagonal(axis1=1, axis2=2)[:STARTS] for e, at in zip(effects, homes)]
-    )
+    own = np.array([_taken(e, at).diagonal(axis1=1, axis2=2) for e, at in zip(effects, homes)])
     ends = [rung.step.measured.routes[0][-1:] or (-1,) for rung in rungs]
-    output = np.array([e[:STARTS, :, at[0]] for e, at in zip(effects, ends)])
+    output = np.array([e[:, :, at[0]] for e, at in zip(effects, ends)])
     with np.errstate(all="ignore"):
         counts = np.log([[[len(paths) for paths in each]] for each in members])
         gradients = np.log([[[_gradient(r, p) for p in each]] for r, each in zip(rungs, members)])

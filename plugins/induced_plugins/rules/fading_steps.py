@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
 from induced_plugins.rules.shared import growing, symptoms
-from induced_plugins.rules.shared.growing import as_power, at_layer, name_of
+from induced_plugins.rules.shared.growing import at_layer
 
 EXPLANATION = """
 `induced.scaling` finds that the first steps change a layer by less, the larger the model is. A
@@ -29,20 +29,9 @@ def find(profile: Profile) -> Iterator[Finding]:
     off = growing.off_layers(growth, "step", -growth.LIMIT)
     off = off.query("(is_hidden or is_readout) and not is_repeated")
     own = growing.off_parameters(growth, _OWN_LIMIT).query("role == 'weight'")
-    first = min([*off.index, *own["acts_in"]], key=growth.layers.index.get_loc, default=None)
-    if first is None:
-        return
-    row = growth.layers.loc[first]
-    if first in off.index:
-        path, power, how = row["moved_by"], row["step"], as_power(growth, row, "step")
-        message = f"The change that the first steps make in {name_of(row)} shrinks {how}."
-        message += f" Most of it comes from {path}." * bool(path)
-    else:
-        power, how = own["own"].iloc[0], as_power(growth, own.iloc[0], "own")
-        message = (
-            f"The change that the steps of {own.index[0]} make in {name_of(row)} shrinks {how}."
-        )
-    yield at_layer(row, "fading_steps", message, power)
+    if len(off) or len(own):
+        row, message, power = growing.first_change(growth, off, own, "shrinks")
+        yield at_layer(row, "fading_steps", message, power)
 
 
 RULE = Rule(find, needs=("growth",), symptoms=(symptoms.BY_SIZE,), explanation=EXPLANATION)

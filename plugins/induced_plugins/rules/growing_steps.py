@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from induced import Finding, Profile, Rule
 from induced_plugins.rules.shared import growing, symptoms
-from induced_plugins.rules.shared.growing import as_power, at_layer, name_of
+from induced_plugins.rules.shared.growing import at_layer
 from induced_plugins.rules.shared.wording import and_others, at_output
 
 EXPLANATION = """
@@ -33,27 +33,14 @@ def find(profile: Profile) -> Iterator[Finding]:
     own = growing.off_parameters(growth, growth.LIMIT)
     whole = growth.layers["log_step"][own["acts_in"]].to_numpy()
     own = own[~(own["log_own"] < whole + _NEGLIGIBLE)]
-    # What a parameter adds may still be hidden by the change that reaches its layer.
-    first = min([*off.index, *own["acts_in"]], key=growth.layers.index.get_loc, default=None)
-    if first is None:
+    if off.empty and own.empty:
         if growth.broke_at is not None:
             message = f"The first steps are finite at size {growth.sizes[0]}, and not at size "
             message += f"{growth.broke_at}."
             yield at_output(profile, "growing_steps", message, math.inf, growing.FIX)
         return
-    row, others = growth.layers.loc[first], and_others(len({*off.index, *own["acts_in"]}), "layer")
-    if first in off.index:
-        power = row["step"]
-        message = (
-            f"The change that the first steps make in {name_of(row)} grows "
-            f"{as_power(growth, row, 'step')}. Most of it comes from {row['moved_by']}."
-        )
-    else:
-        power = own["own"].iloc[0]
-        message = (
-            f"The change that the steps of {own.index[0]} make in {name_of(row)} grows "
-            f"{as_power(growth, own.iloc[0], 'own')}."
-        )
+    row, message, power = growing.first_change(growth, off, own, "grows")
+    others = and_others(len({*off.index, *own["acts_in"]}), "layer")
     # Changes that line up with a readout of the usual size add up to the root of the width.
     only_follows = own.empty and off["is_readout"].all() and off["step"].max() < 0.5 + growth.LIMIT
     is_by_width = not growth.layers["is_repeated"].any() and growth.broke_at is None

@@ -3,6 +3,7 @@
 from typing import Any
 
 from induced import Finding
+from induced_plugins.rules.shared.wording import path_in_words
 
 FIX = "model, optimizer = s.at(size)  # s is what scaling returned"
 
@@ -17,8 +18,7 @@ def as_power(growth: Any, row: Any, column: str) -> str:
 
 
 def name_of(row: Any) -> str:
-    path = row["where"]
-    name = f"module {path}" if path.isdigit() else path or "the output"
+    name = path_in_words(row["where"])
     return f"the sum after {name}" if "+" in row.name else name
 
 
@@ -38,3 +38,19 @@ def off_parameters(growth: Any, limit: float) -> Any:
     table = growth.parameters.query("count == 0 and acts_in != ''")
     table = table[growth.exceeds(table, "own", limit)]
     return table.iloc[growth.layers.index.get_indexer(table["acts_in"]).argsort(kind="stable")]
+
+
+def first_change(growth: Any, layers: Any, parameters: Any, verb: str) -> tuple[Any, str, float]:
+    """The first layer that is off, a message and the power. What a parameter adds there may still
+    be hidden by the change that reaches that layer, and is then named by itself."""
+    first = min([*layers.index, *parameters["acts_in"]], key=growth.layers.index.get_loc)
+    row = growth.layers.loc[first]
+    if first in layers.index:
+        figures, column, whose = row, "step", "first steps"
+        cause = f" Most of it comes from {row['moved_by']}." * bool(row["moved_by"])
+    else:
+        figures, column, whose = parameters.iloc[0], "own", f"steps of {parameters.index[0]}"
+        cause = ""
+    how = as_power(growth, figures, column)
+    message = f"The change that the {whose} make in {name_of(row)} {verb} {how}.{cause}"
+    return row, message, figures[column]

@@ -49,8 +49,11 @@ def is_offset(profile: Profile, at: Any) -> bool:
 
 
 def name_of(profile: Profile, at: Any) -> str:
+    return path_in_words(str(profile.columns["path"][at]))
+
+
+def path_in_words(path: str) -> str:
     """A layer in a sentence. A container's children may be named by numbers alone."""
-    path = str(profile.columns["path"][at])
     return f"module {path}" if path.isdigit() else path or "the output"
 
 
