@@ -1,6 +1,5 @@
 """What the adapters of all JAX libraries share."""
 
-import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -12,21 +11,19 @@ from induced.adapters.adapter import Adapter
 from induced.adapters.jax_gradients import JaxGradients
 from induced.adapters.jax_learner import JaxLearner, as_jax
 from induced.adapters.learner import Task
+from induced.adapters.program import Program, Traced
 from induced.adapters.remedy import Remedy
-from induced.adapters.walk import Value, Walk
 from induced.core.arrays import Array
 from induced.graph.batch import (
     Batch,
     as_real,
-    is_floating,
     loss_in,
     main_output,
     outputs_in,
     to_numpy,
 )
-from induced.graph.graph import Graph, Node
+from induced.graph.graph import Graph
 from induced.graph.recording import Recording
-from induced.graph.routes import Topology
 from induced.networks.node import is_traced
 
 Tapper = Callable[[str, Any], Any]  # (a submodule's path, its output) -> the output to go on with
@@ -47,7 +44,7 @@ class JaxAdapter(Adapter):
     ) -> None:
         super().__init__(model)
         self.batched = self.takes_batch if batched is None else batched
-        self._programs: dict[Any, _Program] = {}
+        self._programs: dict[Any, Program] = {}
 
     def arrays(self) -> dict[str, Any]:
         """The model's own value of each parameter."""
@@ -125,7 +122,7 @@ class JaxAdapter(Adapter):
         return to_numpy(self.over_inputs(output, batch.holding(_as_jax(batch)), None)), {}
 
     def graph(self, batch: Batch) -> Graph:
-        return _Program(self, batch).graph
+        return Program(self._traced(batch)).graph
 
     def row_gradients(self, batch: Batch) -> JaxGradients:
         def forward(values: dict[str, Any], arrays: list[Any]) -> Any:
@@ -137,11 +134,33 @@ class JaxAdapter(Adapter):
         learning = [path for path, parameter in self.parameters().items() if parameter.trainable]
         return JaxGradients(forward, self.arrays(), _as_jax(batch), learning)
 
-    def _program(self, batch: Batch) -> "_Program":
+    def _program(self, batch: Batch) -> Program:
         form = repr(batch.map(lambda array: (array.shape, array.dtype)))
         if form not in self._programs:
-            self._programs[form] = _Program(self.in_training(), batch)
+            self._programs[form] = self.in_training()._new_program(batch)
         return self._programs[form]
+
+    def _new_program(self, batch: Batch) -> Program:
+        return Program(self._traced(batch))
+
+    def _traced(self, batch: Batch) -> Traced:
+        is_logits = has_loss = False
+
+        def outputs(one: Batch, values: dict[str, Any]) -> list[Any]:
+            nonlocal is_logits, has_loss
+            result = self.apply(values, one, None, None)
+            (f, is_logits), loss = main_output(result), loss_in(result, one)
+            has_loss = loss is not None
+            return [f, *outputs_in(result), *[loss] * has_loss]
+
+        def forward(values: dict[str, Any], arrays: list[Any]) -> Any:
+            return self.over_inputs(
+                lambda one, _: outputs(one, values), batch.holding(arrays), None
+            )
+
+        with jax.default_matmul_precision("highest"):
+            jaxpr = jax.make_jaxpr(forward)(self.arrays(), _as_jax(batch))
+        return Traced(jaxpr, tuple(sorted(self.arrays())), batch.rows, is_logits, has_loss)
 
     def record(
         self,
@@ -158,7 +177,7 @@ class JaxAdapter(Adapter):
         (f, loss), seen, (by_weight, by_node) = program.run(
             self.cast(values), _as_jax(batch), signs
         )
-        recording.output(as_real(to_numpy(f)), program.is_logits, loss)
+        recording.output(as_real(to_numpy(f)), program.traced.is_logits, loss)
         seen = {
             program.graph.nodes[index]: as_real(to_numpy(array)) for index, array in seen.items()
         }
@@ -194,100 +213,3 @@ def _on_host(remedy: Remedy, old: jax.Array, seed: Any) -> Any:
 
     new = jax.pure_callback(apply, shape, old.astype(np.float32), seed, vmap_method="sequential")
     return new.astype(old.dtype)
-
-
-class _Program:
-    """A model traced on one form of batch. It is compiled once, for all values of the weights."""
-
-    def __init__(self, adapter: JaxAdapter, batch: Batch) -> None:
-        self.is_logits = self.has_loss = False
-
-        def outputs(one: Batch, values: dict[str, Any]) -> list[Any]:
-            result = adapter.apply(values, one, None, None)
-            f, self.is_logits = main_output(result)
-            loss = loss_in(result, one)
-            self.has_loss = loss is not None
-            return [f, *outputs_in(result), *[loss] * self.has_loss]
-
-        def forward(values: dict[str, Any], arrays: list[Any]) -> Any:
-            return adapter.over_inputs(
-                lambda one, _: outputs(one, values), batch.holding(arrays), None
-            )
-
-        own, arrays = adapter.arrays(), _as_jax(batch)
-        with jax.default_matmul_precision("highest"):
-            self.jaxpr, self.rows = jax.make_jaxpr(forward)(own, arrays), batch.rows
-        walk = Walk()
-        self._walk(walk, own, arrays)
-        self.graph, self.complex, visited = walk.graph, walk.complex, set(walk.visited)
-        self.topology = Topology(self.graph)
-        self.ends = [self.graph.outputs[0], *self.topology.heads]  # where gradients start
-        named = {self.ends[0].unmoved, *self.topology.joins, *(n for _, n in self.graph.names)}
-        carrying = [node for node in walk.visited if node.carries]
-        self.signals = [
-            n
-            for n in carrying
-            if n in named or n.rescales or (n.layer and (n.layer == "map" or not n.superseded))
-        ]
-        last = {
-            n.argument: n
-            for n in carrying
-            if n.is_bent and n.kind != "copy" and n.argument in visited
-        }
-        self.activations = list(last.values())
-        self.softmaxes = [node for node in carrying if node.kind == "softmax"]
-
-    def _walk(self, walk: Walk, values: dict[str, Any], arrays: list[Any]) -> list[Value]:
-        graph = walk.graph
-        given = [Value(graph.parameter(p, values[p].shape), values[p]) for p in sorted(values)]
-        for array in arrays:
-            node = graph.input(array.shape, is_floating(array))
-            node.input_axis = 0 if array.shape[:1] == (self.rows,) else None
-            given.append(Value(node, array))
-        results = walk.run(self.jaxpr, given)
-        graph.outputs = [result.node for result in results]
-        return results
-
-    @functools.cached_property
-    def run(self) -> Callable[..., Any]:
-        """Gives f and the loss, the values of the nodes to be measured, and all gradients.
-
-        They are reduced in NumPy, which keeps the program small and quick to compile.
-        """
-        arguments = [node.argument for node in self.activations if node.argument]
-        kept = {n.index for n in (*self.signals, *self.activations, *arguments, *self.softmaxes)}
-
-        def forward(values: Any, gauges: dict[int, Any], arrays: list[Any]) -> Any:
-            seen = {}
-
-            def visit(node: Node, array: Any) -> Any:
-                if node.index in gauges:
-                    array = array + gauges[node.index].astype(array.dtype)
-                if node.index in kept:
-                    seen[node.index] = array
-                return array
-
-            results = {n.index: a for n, a in self._walk(Walk(visit=visit), values, arrays)}
-            ends = [results[node.index] for node in self.ends]
-            loss = results[self.graph.outputs[-1].index] if self.has_loss else None
-            return [jnp.asarray(e, jnp.result_type(e, np.float32)) for e in ends], (seen, loss)
-
-        def both_ways(values: Any, arrays: list[Any], signs: Any) -> Any:
-            gauges = {
-                node.index: jnp.zeros(node.shape, complex if node in self.complex else float)
-                for node in self.signals
-            }
-            ends, back, (seen, loss) = jax.vjp(
-                lambda v, g: forward(v, g, arrays), values, gauges, has_aux=True
-            )
-            signs = [own.astype(end.dtype) for own, end in zip(signs, ends)]
-            zeros = [jnp.zeros_like(end) for end in ends]
-            by_weight, by_node = back([signs[0], *zeros[1:]])
-            if self.topology.heads:
-                weights, nodes = back([zeros[0], *signs[1:]])
-                by_weight |= {path: weights[path] for path in self.topology.head_parameters}
-                own = self.topology.in_heads.intersection(self.signals)
-                by_node |= {node.index: nodes[node.index] for node in own}
-            return (ends[0], loss), seen, (by_weight, by_node)
-
-        return jax.jit(both_ways)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -16,8 +17,10 @@ from numpyro.primitives import Messenger
 from induced.adapters.adapter import Parameter
 from induced.adapters.advice import Advice
 from induced.adapters.jax_adapter import JaxAdapter, Tapper
+from induced.adapters.program import Program, Traced
 from induced.adapters.start import Start
 from induced.adapters.walk import SITE_TAG
+from induced.core.tracing import digest
 from induced.graph.batch import Batch, to_numpy
 from induced.graph.routes import parameters_among
 from induced.networks.network import Network
@@ -47,6 +50,17 @@ class _GaussiansByNumPy(Messenger):  # type: ignore[misc]
                 msg["value"] = jnp.asarray(np.asarray(law.loc) + np.asarray(law.scale) * units)
 
 
+@dataclass(frozen=True)
+class _Computation:
+    identity: tuple[Any, ...]
+    traced: Traced = field(compare=False)
+
+
+@functools.lru_cache(maxsize=16)
+def _shared(computation: _Computation) -> Program:
+    return Program(computation.traced)
+
+
 class TracedNetwork(JaxAdapter):
     """Its parameters are the model's latent sites that weigh or shift f."""
 
@@ -69,6 +83,11 @@ class TracedNetwork(JaxAdapter):
     def start(self, batch: Batch, seed: int) -> Start:
         drawn = self._arrays if seed == self._seed else self._latents(seed)
         return Start(self, {name: to_numpy(drawn[name]) for name in self._arrays})
+
+    def _new_program(self, batch: Batch) -> Program:
+        """Networks that differ only in their variances share one, as those that `tune` tries do."""
+        traced, structure = self._traced(batch), jax.tree.structure(self.model.root)
+        return _shared(_Computation((structure, traced.paths, digest(traced.jaxpr)), traced))
 
     def _latents(self, seed: int) -> dict[str, Any]:
         model = _GaussiansByNumPy(self.model.model, seed)

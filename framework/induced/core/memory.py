@@ -17,9 +17,13 @@ class Ceiling(NamedTuple):
 
 def lowest_ceiling(on_device: bool = False) -> Ceiling:
     """`on_device` is for what JAX holds, which is bounded by an accelerator if there is one."""
-    ceilings = [Ceiling(psutil.virtual_memory().total, "this machine's memory")]
-    ceilings += [*_of_container(), *_of_process()]
+    ceilings = [_of_machine(), *_of_container(), *_of_process()]
     return min([*_of_devices()] or ceilings) if on_device else min(ceilings)
+
+
+@functools.cache
+def _of_machine() -> Ceiling:
+    return Ceiling(psutil.virtual_memory().total, "this machine's memory")
 
 
 @functools.cache
@@ -42,14 +46,12 @@ def _of_container() -> list[Ceiling]:
 def _of_process() -> Iterator[Ceiling]:
     if not psutil.LINUX:  # other systems do not hold a process to these
         return
-    process = psutil.Process()
-    for flag, resource, use in (
-        ("-d", psutil.RLIMIT_DATA, "data"),
-        ("-v", psutil.RLIMIT_AS, "vms"),
-    ):
-        if (size := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+    import resource
+
+    for flag, kind, use in ("-d", resource.RLIMIT_DATA, "data"), ("-v", resource.RLIMIT_AS, "vms"):
+        if (size := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             # JAX reserves much of these at its start, so only what is left counts.
-            left = max(0, size - getattr(process.memory_info(), use))
+            left = max(0, size - getattr(psutil.Process().memory_info(), use))
             yield Ceiling(left, f"what `ulimit {flag}` leaves")
 
 

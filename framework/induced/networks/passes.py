@@ -181,7 +181,7 @@ class ModelPass(Pass):
         if not is_traced(variance) and variance == 0:
             # Normal(0, 0) has no density, and NUTS could not move it.
             return jnp.asarray(numpyro.deterministic(site, jnp.zeros(shape)))
-        scale = jnp.sqrt(variance)
+        scale = jnp.sqrt(variance) if is_traced(variance) else math.sqrt(variance)
         if unit is None:
             law = dist.Normal(0.0, scale).expand(shape)
         else:

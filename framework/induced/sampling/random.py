@@ -1,5 +1,6 @@
 """Counter-based normal numbers, written so that XLA fuses them into one vector loop."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 
 # Raise this whenever the numbers that a seed gives change: a store keeps to the one it began on.
 STREAM = 2
@@ -63,7 +65,7 @@ class RandomNumbers(NamedTuple):
 
     def normal(self, shape: tuple[int, ...], dtype: Any) -> jax.Array:
         size = math.prod(shape)
-        pairs = _normal_pairs(self.key, self.site, (size + 1) // 2, np.dtype(dtype) == np.float64)
+        pairs = _generator((size + 1) // 2, np.dtype(dtype) == np.float64)(self.key, self.site)
         return jnp.concatenate([pairs.real, pairs.imag])[:size].reshape(shape)
 
 
@@ -99,22 +101,38 @@ class Stream:
         return numbers
 
 
+@functools.lru_cache(maxsize=1024)
+def _generator(count: int, double: bool) -> Any:
+    """Of a key and a site. Left to itself, `vmap` would go through every step four times."""
+
+    def for_many(_: int, batched: list[bool], *given: jax.Array) -> tuple[jax.Array, bool]:
+        pairs = generator(*(a if is_many else a[None] for a, is_many in zip(given, batched)))
+        return (pairs, True) if any(batched) else (pairs[0], False)
+
+    generator = custom_vmap(lambda key, site: _normal_pairs(key, site, count, double))
+    generator.def_vmap(for_many)
+    return generator
+
+
 @jax.jit(static_argnums=(2, 3))
-def _normal_pairs(key: jax.Array, site: jax.Array, count: int, double: bool) -> jax.Array:
+def _normal_pairs(keys: jax.Array, sites: jax.Array, count: int, double: bool) -> jax.Array:
     """Two normals in each complex number: as two results, XLA would generate everything twice."""
+    size, dtype = (2 * count, np.float64) if double else (count, np.complex64)
+    shape = (*np.broadcast_shapes(keys.shape[:-1], sites.shape), size)
 
     def generate() -> Any:
+        key, counters = jnp.split(keys, 2, -1), lax.broadcasted_iota(_U, shape, len(shape) - 1)
+        high, low = threefry(key, counters, sites[..., None].astype(_U))
         if not double:
-            return lax.complex(*box_muller(*threefry(key, lax.iota(_U, count), site.astype(_U))))
-        high, low = threefry(key, lax.iota(_U, 2 * count), site.astype(_U))
+            return lax.complex(*box_muller(high, low))
         return (high.astype(float) + (low.astype(float) + 0.5) * 2.0**-32) * 2.0**-32
 
     # Always taken, but the compiler cannot tell, so it does not copy the generator into each use.
-    shape, dtype = (2 * count, np.float64) if double else (count, np.complex64)
-    drawn: jax.Array = lax.cond(site >= 0, generate, lambda: jnp.zeros(shape, dtype))
+    is_taken = sites.reshape(-1)[0] >= 0
+    drawn: jax.Array = lax.cond(is_taken, generate, lambda: jnp.zeros(shape, dtype))
     if not double:
         return drawn
-    radius, angle = jnp.sqrt(-2 * jnp.log(drawn[:count])), 2 * math.pi * drawn[count:]
+    radius, angle = jnp.sqrt(-2 * jnp.log(drawn[..., :count])), 2 * math.pi * drawn[..., count:]
     return lax.complex(radius * jnp.cos(angle), radius * jnp.sin(angle))
 
 
