@@ -91,6 +91,40 @@ def test_gradients_are_those_of_the_real_loss(penalty):
     assert found.profile.loss.first == pytest.approx(value.item())
 
 
+def test_nan_in_a_loss_on_probabilities_is_named_as_in_any_other():
+    model, y = nn.Sequential(*mlp(4, outputs=1), nn.Sigmoid()), (X[:, :1] > 0).float()
+    optimiser = torch.optim.Adam(model.parameters(), 1e12)
+    found = induced.diagnose(model, X, y, loss=nn.BCELoss(), optimizer=optimiser)
+    assert not found.ok and found.rehearsal["loss"].isna().iloc[-1]
+    model[0].weight.data[0, 0] = torch.nan
+    assert codes(induced.diagnose(model, X, y, loss=nn.BCELoss())) == {"not_finite"}
+
+
+def test_so_is_an_overflow_in_a_models_own_loss():
+    def forward(m, x):
+        chances = m.body(x).sigmoid()
+        return {"loss": nn.BCELoss()(chances, (x[:, :1] > 0).float()), "chances": chances}
+
+    model = Custom(forward, body=mlp(4, outputs=1))
+    found = induced.diagnose(model, X, optimizer=torch.optim.Adam(model.parameters(), 1e12))
+    assert not found.ok and found.rehearsal["loss"].isna().iloc[-1]
+
+
+@pytest.mark.parametrize(
+    ("loss", "y", "message"),
+    [
+        (nn.BCELoss(), torch.ones(640, 10), "takes outputs between 0 and 1, but these run from -"),
+        (lambda f, y: nn.BCELoss()(f.sigmoid(), y), 2 * torch.ones(640, 10), "takes targets"),
+        (ENTROPY, Y + 1, "the class 10, but there are only 10"),
+        (nn.NLLLoss(ignore_index=255), Y - 1, "the class -1"),
+        (lambda f, y: (f - nn.Embedding(9, 10)(y)).square(), Y, "the row 9, but there are only 9"),
+    ],
+)
+def test_what_would_end_the_use_of_a_gpu_is_refused_before_it_runs(loss, y, message):
+    with pytest.raises(InducedError, match=message):
+        induced.diagnose(mlp(3), X, y, loss=loss)
+
+
 @pytest.mark.parametrize("fails_at", [None, 1, 60])
 @pytest.mark.parametrize("call", [induced.diagnose, induced.learning_rate])
 def test_nothing_is_changed_even_by_an_error(call, fails_at):

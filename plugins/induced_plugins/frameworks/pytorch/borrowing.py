@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from induced_plugins.frameworks.pytorch.domains import Domains
 from induced_plugins.frameworks.pytorch.parallel import keep_to_this_process
 from induced_plugins.frameworks.references import Copies, redirect_functions
 
@@ -65,13 +66,14 @@ def borrowed(
     """Meanwhile the model has these stand-ins for some of its tensors, and copies of the rest of
     its state. It runs uncompiled, and talks to no other process. Modules and tensors `beside` it
     are borrowed too."""
-    with EXCLUSIVE, seeded(seed, devices_of(model)), _eagerly():
+    with EXCLUSIVE, seeded(seed, devices := devices_of(model)), _eagerly():
         loan = _Loan([model, *beside], {id(own): new for own, new in stand_ins.items()})
         try:
             try:
                 _install(loan.modules, loan.lent)
                 keep_to_this_process(model)
-                yield loan.copies
+                with Domains() if devices else contextlib.nullcontext():
+                    yield loan.copies
             finally:
                 _install(loan.modules, loan.own)
         finally:

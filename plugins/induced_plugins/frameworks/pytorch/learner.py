@@ -13,6 +13,7 @@ from torch import nn
 from induced import Batch, FirstPass, Holding, Learner, Recording, Task
 from induced_plugins.frameworks.pytorch import optimiser
 from induced_plugins.frameworks.pytorch.borrowing import borrowed, devices_of, seeded, stand_in
+from induced_plugins.frameworks.pytorch.domains import Domains
 from induced_plugins.frameworks.pytorch.inputs import as_tensor, on_first_that_runs
 from induced_plugins.frameworks.pytorch.observer import readable
 from induced_plugins.frameworks.pytorch.quiet import Quiet
@@ -97,12 +98,15 @@ class TorchLearner(Learner):
         return _to_numpy(torch.autograd.grad(loss, leaves[own])[0])
 
     def _loss_of(self, result: Any, y: Any) -> torch.Tensor:
-        return torch.as_tensor(self.loss_of(self._loss(result, y))).mean()
+        return self._mean(self._loss, result, y)
+
+    def _mean(self, loss: Any, *arguments: Any) -> torch.Tensor:
+        """Of the user's loss or step."""
+        with Domains():
+            return torch.as_tensor(self.loss_of(loss(*arguments))).mean()
 
     def loss_at(self, f: Any) -> tuple[float, Any]:
         own = _output_of(self._result)
-        if not own.is_cpu and 0 <= own.min() <= own.max() <= 1 and not 0 <= f.min() <= f.max() <= 1:
-            raise ValueError("A loss may assert its domain, and on a GPU that ends the process.")
         dtype = torch.promote_types(own.dtype, torch.float32)
 
         def cut(tensor: torch.Tensor) -> torch.Tensor:
@@ -110,7 +114,8 @@ class TorchLearner(Learner):
             return tensor.to(dtype) if tensor.dtype == own.dtype else tensor
 
         is_borrowed = self._beside or self._task.step
-        with self.started() if is_borrowed else torch.inference_mode(False), torch.enable_grad():
+        loan = self.started() if is_borrowed else torch.inference_mode(False)
+        with loan, torch.enable_grad():
             new = torch.tensor(f, dtype=dtype, device=own.device, requires_grad=True)
             result = Batch.map_arrays(lambda t: new.clone() if t is own else cut(t), self._result)
             if self._task.step:
@@ -118,7 +123,7 @@ class TorchLearner(Learner):
             else:
                 loss: Any = self._loss if self._beside else self._task.loss
                 y = Batch.map_arrays(cut, self._targets(0, own))
-                value = self.loss_of(loss(result, y)).mean()
+                value = self._mean(loss, result, y)
             return value.item(), _to_numpy(torch.autograd.grad(value, new)[0])
 
     def holding(self) -> Holding:
@@ -213,11 +218,12 @@ class TorchLearner(Learner):
         own = self._task.items[item]
         if self._step:
             return self._run_step(own.whole)
-        result, batch = on_first_that_runs(
-            lambda given: (self._model(*given.arguments, **given.keywords), given),
-            own.x,
-            self._like,
-        )
+        with contextlib.nullcontext() if self._loss else Domains():  # for a loss of its own
+            result, batch = on_first_that_runs(
+                lambda given: (self._model(*given.arguments, **given.keywords), given),
+                own.x,
+                self._like,
+            )
         f, loss = _output_of(result), Recording.find_loss(result, batch)
         if self._loss:
             loss = self._loss_of(result, self._targets(item, f))
@@ -238,7 +244,7 @@ class TorchLearner(Learner):
 
         batch = Batch.map_arrays(lambda array: as_tensor(array, self._like).clone(), whole)
         with self._model.register_forward_hook(note, with_kwargs=True):
-            loss = torch.as_tensor(self.loss_of(self._step(self._model, batch))).mean()
+            loss = self._mean(self._step, self._model, batch)
         return loss, *calls[-1]
 
     def _step_on(self, result: Any) -> torch.Tensor:
