@@ -1,6 +1,7 @@
 """Are the verdicts right, and what do they cost? Stock models, planted faults, time and memory.
 
-With the argument `steps`, just the faults of whole training set-ups.
+With the argument `steps`, just the faults of whole training set-ups. With --gpu, just the stock
+models, on the card.
 """
 
 import gc
@@ -28,7 +29,7 @@ def build(name, wide):
 
 def loss_of(result, _):
     f = getattr(result, "logits", result[0] if type(result) is tuple else result).flatten(0, -2)
-    return torch.nn.functional.cross_entropy(f, torch.zeros(len(f), dtype=torch.long))
+    return torch.nn.functional.cross_entropy(f, f.new_zeros(len(f), dtype=torch.long))
 
 
 def training_pass(model, x):
@@ -36,6 +37,8 @@ def training_pass(model, x):
     model.zero_grad()
     result = model(**x) if isinstance(x, dict) else model(*x) if isinstance(x, tuple) else model(x)
     loss_of(result, None).backward()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
 
 
 def memory(name, job):
@@ -85,6 +88,32 @@ def stock_models():
         )
 
 
+def on_the_card(name):
+    model, x, y = build(name, wide=True)
+    x, y = induced.Batch.map_arrays(torch.Tensor.cuda, (x, y))
+    ratio, with_loss, seconds = time_ratio(model.cuda(), x, y)
+
+    def peak(job):
+        model.zero_grad()
+        torch.cuda.reset_peak_memory_stats()
+        job()
+        return torch.cuda.max_memory_allocated()
+
+    share = peak(lambda: induced.diagnose(model, x, y)) / peak(lambda: training_pass(model, x))
+    print(
+        f"| {name} | {codes(induced.diagnose(model, x, y))} | {1000 * seconds:.0f} ms "
+        f"| {ratio:.1f} | {with_loss:.1f} | {share:.1f} |",
+        flush=True,
+    )
+
+
+def stock_models_on_the_card():
+    print(torch.cuda.get_device_name())
+    print("| model | verdict | pass | time | with loss= | memory |\n|---|---|---|---|---|---|")
+    for name in STOCK:
+        on_the_card(name)
+
+
 def planted_faults():
     print("\n| fault | library | found | at | its twin |\n|---|---|---|---|---|")
     for case in PLANTED:
@@ -99,6 +128,8 @@ def planted_faults():
 if __name__ == "__main__":
     if sys.argv[1:] == ["steps"]:
         _training_faults.main()
+    elif sys.argv[1:] == ["--gpu"]:
+        stock_models_on_the_card()
     elif sys.argv[1:]:
         print_memory(*sys.argv[1:])
     else:
