@@ -8,6 +8,8 @@ import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 
 import induced
@@ -132,3 +134,19 @@ def test_a_layer_of_your_own_is_drawn_as_it_stands(monkeypatch):
     assert draws_of(induced.Network(Gain()), X, 1).max() == 1
     monkeypatch.setitem(globals(), "GAIN", 3.0)
     assert draws_of(induced.Network(Gain()), X, 1).max() == 3
+
+
+def test_a_verdict_follows_a_derivative_that_has_changed(x):
+    slopes = [1.0]
+    passed = jax.custom_vjp(lambda s: s)
+    passed.defvjp(lambda s: (s, None), lambda _, push: (slopes[-1] * push,))
+
+    def model(x):
+        first = numpyro.sample("first", dist.Normal(0, 0.5).expand((5, 16)))
+        return passed(x @ first) @ numpyro.sample("last", dist.Normal(0, 0.25).expand((16, 1)))
+
+    net, found = induced.from_model(model), []
+    for slope in (1.0, 3.0):
+        slopes.append(slope)
+        found.append(induced.diagnose(net, x, draws=2).parameters.at["first", "gradient"])
+    assert found[1] == pytest.approx(3 * found[0])

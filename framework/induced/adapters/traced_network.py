@@ -17,6 +17,7 @@ from numpyro.primitives import Messenger
 from induced.adapters.adapter import Parameter
 from induced.adapters.advice import Advice
 from induced.adapters.jax_adapter import JaxAdapter, Tapper
+from induced.adapters.numpyro_model import UserModel
 from induced.adapters.program import Program, Traced
 from induced.adapters.start import Start
 from induced.adapters.walk import SITE_TAG
@@ -24,7 +25,7 @@ from induced.core.tracing import digest
 from induced.graph.batch import Batch, to_numpy
 from induced.graph.routes import parameters_among
 from induced.networks.network import Network
-from induced.networks.node import is_traced
+from induced.networks.node import foreign_classes, is_traced, node_classes
 from induced.networks.passes import TRACING, wrappers_of
 
 
@@ -86,8 +87,11 @@ class TracedNetwork(JaxAdapter):
 
     def _new_program(self, batch: Batch) -> Program:
         """Networks that differ only in their variances share one, as those that `tune` tries do."""
-        traced, structure = self._traced(batch), jax.tree.structure(self.model.root)
-        return _shared(_Computation((structure, traced.paths, digest(traced.jaxpr)), traced))
+        traced, root = self._traced(batch), self.model.root
+        if foreign_classes(root) or UserModel in node_classes(root):
+            return Program(traced)  # their own derivatives may change, and show in no trace
+        identity = jax.tree.structure(root), traced.paths, digest(traced.jaxpr)
+        return _shared(_Computation(identity, traced))
 
     def _latents(self, seed: int) -> dict[str, Any]:
         model = _GaussiansByNumPy(self.model.model, seed)

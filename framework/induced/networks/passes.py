@@ -111,7 +111,7 @@ class Pass:
     def affine(self, prior: MapPrior, name: str, s: jax.Array, width: int) -> jax.Array:
         with own_sites(prior, self.path(name)):
             weights = prior.weights(name, s.shape[-1], width)
-            return jnp.matmul(s, weights.T, precision="highest") + prior.bias(name, width)
+            return jnp.asarray(_mapped(s, weights, prior.bias(name, width)))
 
     def key(self) -> jax.Array | None:
         """A fresh JAX key for code that draws by itself, or None where noise is off."""
@@ -143,6 +143,11 @@ class Pass:
 
     def iterate(self, repeat: Loop, name: str, i: int, s: jax.Array) -> jax.Array:
         return repeat.iteration(i)(str(repeat.place(SitePath.of(name), i, self.layer)), s)
+
+
+@jax.jit(inline=True)  # so that each shape is traced once, and compiled once outside any jit
+def _mapped(s: jax.Array, weights: jax.Array, bias: jax.Array) -> jax.Array:
+    return jnp.matmul(s, weights.T, precision="highest") + bias
 
 
 class Prefixing(numpyro.primitives.Messenger):  # type: ignore[misc]
