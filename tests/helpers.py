@@ -1,6 +1,8 @@
 """References and comparisons that share no code with the product."""
 
 import json
+import multiprocessing
+import multiprocessing.forkserver
 from pathlib import Path
 
 import jax
@@ -24,6 +26,25 @@ def reference(name, keep=lambda case: True):
         if keep(case)
     ]
     return pytest.mark.parametrize("case", chosen)
+
+
+def start_fork_server():
+    """Processes that it forks have the sampler imported, which is most of a short one's time."""
+    multiprocessing.set_forkserver_preload(["induced.sampling.sample", "distributed"])
+    multiprocessing.forkserver.ensure_running()
+
+
+def forked(code, **names):
+    """A new process that runs this code with these names, and in which JAX has not yet run."""
+    start_fork_server()
+    process = multiprocessing.get_context("forkserver").Process(target=exec, args=(code, names))
+    process.start()
+    return process
+
+
+def run_forked(code, **names):
+    (process := forked(code, **names)).join()
+    assert process.exitcode == 0
 
 
 def case_network(case):

@@ -18,11 +18,14 @@ CACHE = TESTS.parent / ".jax_cache"
 # Unoptimised code compiles in under half the time, and runs about four times slower. That pays,
 # but for these, which run long chains and wide networks, or compare bits with another process's.
 _OPTIMISED = (
-    "cli/test_commands.py",
-    "files",
+    "files/test_runs.py",
     "gaussian",
-    "inference",
-    "sampling",
+    "inference/test_posterior.py",
+    "inference/test_units_of_y.py",
+    "sampling/test_cluster.py",
+    "sampling/test_compiling.py",
+    "sampling/test_random.py",
+    "sampling/test_store.py",
     "test_docs.py",
     "tuning/test_calibrate.py",
 )
@@ -58,26 +61,43 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("quick"):
-        return
-    chosen = []
-    for _, group in groupby(items, lambda item: item.path):
-        tests = list(group)
-        chosen += [test for test in tests if test.get_closest_marker("quick")] or tests[:1]
-    config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
-    items[:] = chosen
+    if config.getoption("quick"):
+        chosen = []
+        for _, group in groupby(items, lambda item: item.path):
+            tests = list(group)
+            chosen += [test for test in tests if test.get_closest_marker("quick")] or tests[:1]
+        config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
+        items[:] = chosen
+    items.sort(key=_is_optimised, reverse=True)  # since each change empties JAX's caches
+
+
+def _is_optimised(item):
+    is_listed = any(item.path.is_relative_to(TESTS / name) for name in _OPTIMISED)
+    return is_listed or bool(item.get_closest_marker("optimised"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries that were imported, which no collection need go through
+
+
+_folder = None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     import jax
 
-    is_ours = os.environ["XLA_FLAGS"] == _XLA_FLAGS
-    is_listed = any(item.path.is_relative_to(TESTS / name) for name in _OPTIMISED)
-    wanted = is_ours and not (is_listed or item.get_closest_marker("optimised"))
-    if jax.config.values["jax_disable_most_optimizations"] != wanted:
+    global _folder
+    wanted = os.environ["XLA_FLAGS"] == _XLA_FLAGS and not _is_optimised(item)
+    # Or a test's last bits would depend on what ran before it, and a worker would grow to 6 GB.
+    if (wanted, item.path.parent) != _folder:
+        _folder = wanted, item.path.parent
         jax.config.update("jax_disable_most_optimizations", wanted)
-        jax.clear_caches()  # or a test's last bits would depend on what ran before it
+        jax.clear_caches()
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest and Python would each search everything several times on their way out
 
 
 def pytest_terminal_summary():

@@ -12,9 +12,8 @@ from induced import Activation, Dense, Repeat, Serial, Tap
 from induced.networks.passes import ModelPass, current_pass
 from induced.registry.catalogue import read_offers
 
-SHIPPED = [
-    n for kind, names in read_offers(induced_plugins).items() if kind != "default" for n in names
-]
+OFFERS = read_offers(induced_plugins)
+SHIPPED = sorted({n for kind in OFFERS.keys() - {"default", "check"} for n in OFFERS[kind]})
 WIDE = "cnn", "gcn", "perceptron", "rnn"
 
 
@@ -23,6 +22,13 @@ WIDE = "cnn", "gcn", "perceptron", "rnn"
 )
 def test_what_ships_conforms(name):
     assert any(result.status == "passed" for result in induced.testing.check(name))
+
+
+def test_the_shipped_rules_conform():
+    """Together, so that the profiles that they are tried on are measured once."""
+    rules = types.SimpleNamespace(induced_checks=induced.hookimpl(lambda: OFFERS["check"]))
+    passed = {r.subject for r in induced.testing.check(rules) if r.status == "passed"}
+    assert passed == {f"check {code}" for code in OFFERS["check"]}
 
 
 def test_the_example_plugin_conforms(example_plugin):

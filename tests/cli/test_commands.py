@@ -34,7 +34,7 @@ def test_the_report_reproduces_itself(cli):
 
 
 def test_an_overflowing_network_gets_a_page_and_fails_strict(cli):
-    options = "--activation", "relu", "--depth", 80, "--width", 16, "--cw", 1e10, "--rows", 2
+    options = "--activation", "relu", "--depth", 20, "--width", 16, "--cw", 1e37, "--rows", 2
     status, out, err = cli("report", *options, "--draws", 20, "--strict", "--json")
     assert status == 1
     assert "exploding" in [finding["code"] for finding in json.loads(out)["findings"]]
@@ -53,6 +53,7 @@ def test_text_stays_text(cli):
     assert "<script" not in Path("report.html").read_text()
 
 
+@pytest.mark.optimised
 def test_sample_equals_the_library(cli, x):
     np.save("x.npy", x)
     options = "--widths", "8,2", "--cw", "1,2", "--activation", "leaky_relu:slope=0.2", "--seed", 3

@@ -32,7 +32,8 @@ X = (RAW - RAW.mean()) / RAW.std()
 )
 def test_findings_and_their_fixes(activation, cw, cb, width, depth, x, expected):
     net = induced.network("mlp", activation=activation, cw=cw, cb=cb, width=width, depth=depth)
-    diagnosis = induced.diagnose(net, x, draws=200, rows=8)
+    x = choose_rows(as_inputs(x), 8).values  # so that the verdicts and the fixes share their code
+    diagnosis = induced.diagnose(net, x, draws=200)
     assert codes(diagnosis) == expected
     assert (diagnosis.ok, diagnosis.sources["variance"]) == (not expected, "theory")
     json.dumps(diagnosis.to_dict(), allow_nan=False)
@@ -40,7 +41,7 @@ def test_findings_and_their_fixes(activation, cw, cb, width, depth, x, expected)
     for finding in diagnosis.findings:
         assert 1 <= finding.layer <= depth
         exec(finding.fix, scope)
-    assert induced.diagnose(scope["net"], scope["x"], draws=200, rows=8).ok
+    assert induced.diagnose(scope["net"], scope["x"], draws=200).ok
 
 
 def test_the_layer_and_the_number():

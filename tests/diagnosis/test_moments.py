@@ -1,3 +1,5 @@
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -16,11 +18,17 @@ def relu_log_variances(rng, depth, shape, width=16):
         return np.log(4 * rng.standard_gamma(active / 2) / width).sum(axis=0)
 
 
-def coverage(depth, integrated):
-    """For the variance and the kurtosis: whether each run flagged reliable held the truth."""
+@functools.cache
+def runs_at(depth):
+    """log G and log f^2, as (draw, run)."""
     rng = np.random.default_rng(depth)
     log_g = relu_log_variances(rng, depth, (4000, 300 if depth <= 10 else 30))
-    log_square = log_g + np.log(rng.normal(size=log_g.shape) ** 2)
+    return log_g, log_g + np.log(rng.normal(size=log_g.shape) ** 2)
+
+
+def coverage(depth, integrated):
+    """For the variance and the kurtosis: whether each run flagged reliable held the truth."""
+    log_g, log_square = runs_at(depth)
     raw = Summands(log_square, 2 * log_square, 1)
     found = estimate(Summands.of_gaussian(log_g) if integrated else raw)
     truths = 1, 3 * (1 + 5 / 16) ** (depth - 1) - 3

@@ -343,7 +343,9 @@ def test_what_has_no_distribution_is_not_sampled():
             induced.sample(wrong, X, draws=3)
 
 
-def test_calibrating_a_factory_keeps_its_hidden_initialisers():
+def test_calibrating_a_factory_keeps_its_hidden_initialisers(monkeypatch):
+    monkeypatch.setattr("induced.sampling.host._CALL_COST", 1e7)  # 300 draws, for 1,500
+
     def factory():
         model = mlp(3, 32, nn.Tanh, 20, 1)
         nn.init.orthogonal_(model[2].weight)

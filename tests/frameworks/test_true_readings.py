@@ -1,9 +1,5 @@
 """A model is measured as its user runs it, and its loss is the one that it will be trained on."""
 
-import os
-import subprocess
-import sys
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -18,7 +14,7 @@ from flax import linen, nnx
 from torch import nn
 
 import induced
-from helpers import codes
+from helpers import codes, run_forked
 from induced_plugins.frameworks.pytorch.inputs import forms_of
 from torch_helpers import Custom
 
@@ -125,6 +121,7 @@ def test_only_what_can_change_is_mended_in_place():
 SHARDED = """
 import equinox as eqx, jax, numpy as np, induced
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+jax.config.update("jax_num_cpu_devices", 2)
 rows = NamedSharding(Mesh(jax.devices(), "d"), PartitionSpec("d"))
 model = eqx.filter_shard(eqx.nn.MLP(4, 2, 8, 1, key=jax.random.key(0)), rows)
 x = 100 * np.random.default_rng(0).normal(size=(8, 4))
@@ -137,8 +134,7 @@ for tuned in induced.tune(model, x), scope["model"]:
 
 
 def test_sharding_is_kept():
-    two = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
-    subprocess.run([sys.executable, "-c", SHARDED], env=two, check=True)
+    run_forked(SHARDED)
 
 
 @pytest.mark.parametrize("name", ["T5", "GPT-2"])

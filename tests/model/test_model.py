@@ -96,7 +96,7 @@ def test_hyperpriors_under_svi_and_predictive(x):
         numpyro.sample("y", dist.Normal(net.replace(cw=cw, cb=cb).model(x)[:, 0], 0.3), obs=y)
 
     svi = SVI(model, autoguide.AutoNormal(model), numpyro.optim.Adam(0.02), Trace_ELBO())
-    losses = svi.run(KEY, 400, x[:, 0], progress_bar=False).losses
+    losses = jax.jit(lambda: svi.run(KEY, 400, x[:, 0], progress_bar=False).losses)()
     assert losses[-50:].mean() < losses[:50].mean() / 2
     drawn = jax.jit(Predictive(model, num_samples=2000))(KEY)
     assert (drawn["layer2.b"] ** 2 / drawn["cb"][:, None]).mean() == pytest.approx(1, abs=0.07)

@@ -2,7 +2,6 @@ import os
 import signal
 import socket
 import ssl
-import subprocess
 import sys
 import threading
 import time
@@ -16,7 +15,7 @@ import numpy as np
 import pytest
 
 import induced
-from helpers import draws_of
+from helpers import draws_of, run_forked, start_fork_server
 from induced import InducedError
 from induced.registry.loading import load_file
 from induced.sampling.cluster import connect
@@ -37,27 +36,29 @@ def induced_architectures():
 """
 
 TWO_DEVICES = """
-import sys, jax, numpy as np, induced
+import jax, numpy as np, induced
 from induced.sampling import cluster
 from induced.sampling.sampler import Request, Sampler
 jax.config.update("jax_num_cpu_devices", 2)
 used, draw = set(), Sampler.draw
 Sampler.draw = lambda *arguments: used.add(arguments[-1]) or draw(*arguments)
 net = induced.network("mlp", depth=2)
-run = induced.sample(net, np.load(sys.argv[1]), draws=2001)
+run = induced.sample(net, np.load(path), draws=2001)
 assert used == set(jax.devices()) and len(used) == 2
 used.clear()
-sampler = Sampler(net.root, np.load(sys.argv[1]), 0, Request())
+sampler = Sampler(net.root, np.load(path), 0, Request())
 on_worker = cluster._draw_on_worker(cluster._pack(sampler), {}, (0, 3, 2001))[0]["output", "f"]
 assert used == set(jax.devices())
 np.testing.assert_array_equal(on_worker, run["prior_predictive"]["f"][0, 3:])
-np.save(sys.argv[1], run["prior_predictive"]["f"][0])
+np.save(path, run["prior_predictive"]["f"][0])
 """
 
 
 @pytest.fixture(scope="module")
 def client():
+    start_fork_server()
     with (
+        dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}),
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as cluster,
@@ -129,7 +130,7 @@ def test_without_dask_the_error_gives_the_command(x, monkeypatch):
 
 def test_two_devices_give_the_same_draws(x, tmp_path):
     np.save(tmp_path / "x.npy", x)
-    subprocess.run([sys.executable, "-c", TWO_DEVICES, tmp_path / "x.npy"], check=True)
+    run_forked(TWO_DEVICES, path=tmp_path / "x.npy")
     expected = draws_of(induced.network("mlp", depth=2), x, 2001)
     np.testing.assert_allclose(np.load(tmp_path / "x.npy"), expected, atol=1e-6)
 

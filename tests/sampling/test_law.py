@@ -37,6 +37,7 @@ def test_exact_distribution_function(case):
         assert abs(share - cdf) <= 4.5 * np.sqrt(cdf * (1 - cdf) / len(f)) + 1e-5
 
 
+@pytest.mark.optimised
 @reference("moments", lambda c: c["widths"][0] == 32 and c["activation"] in ("tanh", "gelu", "sin"))
 def test_exact_moments_and_that_a_wrong_cw_fails(case):
     net = case_network(case)
@@ -48,6 +49,7 @@ def test_exact_moments_and_that_a_wrong_cw_fails(case):
         assert_mean(wrong**2, case["m2"])
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(("method", "dtype"), [("auto", "f4"), ("weights", "f4"), ("auto", "f8")])
 def test_joint_law_with_duplicate_and_zero_rows(x, method, dtype):
     x = np.vstack([x[:2], x[:1], np.zeros((1, 5))])
@@ -69,6 +71,7 @@ def test_dead_layers_and_more_rows_than_neurons():
     assert_mean(f[:, :, 0] == 0, 0.25)
 
 
+@pytest.mark.optimised  # since the order of a sum must not part them
 @pytest.mark.parametrize("rows", [5, 13])
 def test_equal_and_opposite_rows_stay_so_through_chaos(rows):
     x = np.random.default_rng(0).normal(size=(rows, 64))

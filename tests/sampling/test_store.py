@@ -4,8 +4,6 @@ import os
 import pickle
 import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import jax.numpy as jnp
@@ -15,7 +13,7 @@ import xarray as xr
 import zarr
 
 import induced
-from helpers import ROOT
+from helpers import ROOT, forked
 from induced import InducedError
 from induced.runs.zarr_run import only_writer
 from induced.sampling.sampler import Request, Sampler
@@ -23,12 +21,12 @@ from induced.sampling.sampler import Request, Sampler
 OPTIONS = {"depth": 3, "width": 64, "cb": 0.1}
 NET = induced.network("mlp", **OPTIONS)
 WRITER = f"""
-import signal, sys, numpy as np, induced
+import signal, numpy as np, induced
 from induced.sampling import store
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
 store._FLUSH_SECONDS = 0  # always writing, so that a kill is likely to land in a write
 x = np.random.default_rng(0).normal(size=(4, 5))
-induced.sample(induced.network("mlp", **{OPTIONS}), x, draws=10**7, chains=2, store=sys.argv[1])
+induced.sample(induced.network("mlp", **{OPTIONS}), x, draws=10**7, chains=2, store=path)
 """
 
 
@@ -53,18 +51,19 @@ def test_a_store_grows_into_the_same_run(tmp_path, x):
 def test_real_kills_at_random_moments(tmp_path, x):
     path, rng, reached = tmp_path / "run.zarr", np.random.default_rng(0), 0
     for how in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
-        with subprocess.Popen([sys.executable, "-c", WRITER, path], stderr=subprocess.DEVNULL) as p:
-            try:
-                while not path.exists() or finished(path) <= reached:
-                    assert p.poll() is None
-                    time.sleep(0.01)
-                with pytest.raises(InducedError, match="Another process"):
-                    induced.sample(NET, x, chains=2, store=path)
-                time.sleep(rng.uniform(0, 0.3))
-                p.send_signal(how)
-                p.wait(30)
-            finally:
-                p.kill()
+        writer = forked(WRITER, path=path)
+        try:
+            while not path.exists() or finished(path) <= reached:
+                assert writer.is_alive()
+                time.sleep(0.01)
+            with pytest.raises(InducedError, match="Another process"):
+                induced.sample(NET, x, chains=2, store=path)
+            time.sleep(rng.uniform(0, 0.3))
+            os.kill(writer.pid, how)
+            writer.join(30)
+            assert not writer.is_alive()
+        finally:
+            writer.kill()
         reached = finished(path)
         with pytest.raises(InducedError, match=f"{reached:,} of 10,000,000"):
             induced.load(path)

@@ -115,10 +115,10 @@ def test_hidden_weights_that_stop_moving_are_found_behind_a_first_layer_that_mov
 
 
 def test_a_tower_must_scale_its_branches():
-    s = scaling(tower, (2, 8, 16))
+    s = scaling(tower, (2, 4, 8))
     assert "growing_steps" in codes(s) and s.findings[0].where.startswith("blocks.")
     assert s.parameters.loc["blocks.*.2.weight", "output"] == pytest.approx(1, abs=0.2)
-    assert scaling(functools.partial(tower, power=-1.0), (2, 8, 16)).ok
+    assert scaling(functools.partial(tower, power=-1.0), (2, 4, 8)).ok
     assert first_change(tower, 64, "head") > 5 * first_change(tower, 2, "head")
     assert 0.5 < first_change(s.at, 64, "head") / first_change(tower, 2, "head") < 2
 

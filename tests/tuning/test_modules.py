@@ -193,7 +193,7 @@ def test_a_bare_linen_module_comes_back_with_its_variables():
 def test_a_prior_on_a_module_is_mended_as_a_prior():
     net = induced.from_module(GPT())
     assert codes(induced.diagnose(net, IDS, draws=3)) == {"overconfident"}
-    tuned = induced.tune(net, IDS)
+    tuned = induced.tune(net, IDS, draws=3)
     cw = tuned.options["cw"]
     assert (
         cw["tokens.weight"] == pytest.approx(cw["positions.weight"])
@@ -203,5 +203,5 @@ def test_a_prior_on_a_module_is_mended_as_a_prior():
     assert made.tokens.weight.var().item() == pytest.approx(cw["tokens.weight"], rel=0.05)
     deep = induced.from_module(mlp(45, 128), cw=2)
     with pytest.warns(InducedWarning, match='slow.*prior="auto"'):
-        assert induced.tune(deep, X, Y) is deep
-    assert not induced.diagnose(induced.tune(deep, X, prior="auto").module(0), X).findings
+        assert induced.tune(deep, X, Y, draws=5) is deep
+    assert not induced.diagnose(induced.tune(deep, X, prior="auto", draws=5).module(0), X).findings

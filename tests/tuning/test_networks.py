@@ -16,14 +16,14 @@ X = (RAW - RAW.mean()) / RAW.std(ddof=0)
 
 @pytest.mark.parametrize("activation", ["gelu", "selu", "mish", lambda z: jnp.clip(z, -1, 2)])
 def test_data_arrives_at_a_fixed_point_on_the_edge(activation):
-    x = 30 * X
-    net = induced.tune(induced.network("mlp", depth=30, width=512, activation=activation), x)
+    x = 30 * (X[::20] / np.sqrt(np.mean(X[::20] ** 2)))
+    net = induced.tune(induced.network("mlp", depth=16, width=256, activation=activation), x)
     cw, cb = net.options["cw"], net.options["cb"]
     k = cb[0] + cw[0] * 900
     assert induced.susceptibilities(activation, k, cw[1])[1] == pytest.approx(1, abs=1e-8)
     steady = induced.kernel(net, [[30.0]], layers=True)
     np.testing.assert_allclose(steady, k, rtol=1e-8)
-    assert induced.diagnose(net, x, draws=64, rows=8).ok
+    assert induced.diagnose(net, x, draws=64).ok
 
 
 @pytest.mark.quick

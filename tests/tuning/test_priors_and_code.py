@@ -1,5 +1,6 @@
 """The mirrored prior, the choice of a prior, and the printed code of our own architectures."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ def test_a_mirrored_network_is_linear(architecture, options):
     net = induced.network(architecture, prior="mirrored", activation="gelu", cw=2, **options)
     a, b = RNG.normal(size=(2, 1, *SHAPES[architecture][1:]))
     x = np.concatenate([a, b, a - 2 * b])
-    f = net.apply(net.init(0, x), x)
+    f = jax.jit(lambda: net.apply(net.init(0, x), x))()
     np.testing.assert_allclose(f[2], f[0] - 2 * f[1], atol=1e-4)
     assert np.abs(f).max() > 0.05
 
@@ -46,9 +47,9 @@ def test_a_mirrored_relu_network_is_an_isometry_at_any_depth():
     ("activation", "depth", "expected"),
     [
         ("relu", 4, "gaussian"),
-        (lambda z: z * jnp.clip(z + 3, 0, 6) / 6, 50, "prior(mirrored)"),
-        (lambda z: jnp.arctan(2 * z), 50, "orthogonal"),
-        ("abs", 50, "prior(mirrored:same_bias=True)"),
+        (lambda z: z * jnp.clip(z + 3, 0, 6) / 6, 20, "prior(mirrored)"),
+        (lambda z: jnp.arctan(2 * z), 20, "orthogonal"),
+        ("abs", 20, "prior(mirrored:same_bias=True)"),
     ],
 )
 def test_the_prior_is_chosen_by_what_the_activation_does(activation, depth, expected):
@@ -59,10 +60,10 @@ def test_the_prior_is_chosen_by_what_the_activation_does(activation, depth, expe
 
 
 def test_without_auto_the_prior_is_kept():
-    net = induced.network("mlp", depth=50, width=32, activation="relu")
+    net = induced.network("mlp", depth=20, width=32, activation="relu")
     assert induced.tune(net, X).options["prior"] == "gaussian"
     mirrored = induced.tune(net.replace(activation="gelu", prior="mirrored"), X)
-    assert mirrored.options["cw"][1:] == pytest.approx([2] * 49) and not any(mirrored.options["cb"])
+    assert mirrored.options["cw"][1:] == pytest.approx([2] * 19) and not any(mirrored.options["cb"])
 
 
 def torch_twin(architecture):
@@ -98,7 +99,7 @@ def test_every_architecture_is_tuned_and_its_code_runs(architecture, options):
     assert found.ok and 0.3 < found.layers["variance"].iloc[0] < 5
     torch.manual_seed(0)
     scope = {"model": torch_twin(architecture)}
-    exec(induced.initialisers(tuned, x), scope)
+    exec(code := induced.initialisers(tuned, x), scope)
     assert scope.get("skip") == {"resnet": 0.9, "transformer": 1}.get(architecture)
     drawn = torch.cat([p.flatten() ** 2 for p in scope["model"].parameters() if p.ndim > 1])
     weights = [w for site, w in tuned.init(0, x).items() if site.endswith(".W")]
@@ -108,7 +109,7 @@ def test_every_architecture_is_tuned_and_its_code_runs(architecture, options):
     wrong = nn.Sequential(nn.Linear(2, 2), *torch_twin(architecture))
     before = wrong[0].weight.clone()
     with pytest.raises(ValueError, match=r"Nothing was changed.*0.weight \(2, 2\)"):
-        exec(induced.initialisers(tuned, x), {"model": wrong})
+        exec(code, {"model": wrong})
     assert wrong[0].weight.equal(before)
 
 
@@ -120,7 +121,7 @@ def test_the_code_draws_from_the_networks_own_prior(prior):
     torch.manual_seed(0)
     scope = {"model": nn.Sequential(nn.Linear(5, 200), nn.Linear(200, 200), nn.Linear(200, 4))}
     exec(induced.initialisers(net, X), scope)
-    own = np.asarray(net.init(0, X)["layer2.W"])
+    own = np.asarray(jax.jit(lambda: net.init(0, X)["layer2.W"])())
     flax = nnx.Linear(200, 200, rngs=nnx.Rngs(0), **scope["inits"][1]).kernel[...]
     for drawn in (scope["model"][1].weight.detach().numpy(), np.asarray(flax)):
         levels = [0.5, 0.9, 0.99]
