@@ -41,6 +41,8 @@ os.environ.setdefault("XLA_FLAGS", _XLA_FLAGS)
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("KERAS_BACKEND", "jax")  # its own default is TensorFlow
+# Containers often set this, and every process that a test starts would compile our source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # There is a worker for each core, so a library's own threads would only wait for one another.
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(name, "1")

@@ -40,6 +40,18 @@ def test_a_likelihood_and_hyperpriors(x):
     assert "f" in handlers.trace(handlers.seed(net.model, 0)).get_trace(x)
 
 
+def test_under_numpyros_handlers_the_model_is_run_once_as_it_was_written(x):
+    calls = []
+
+    def flat(x):
+        calls.append(x)
+        return x * numpyro.sample("w", dist.ImproperUniform(dist.constraints.real, (), ()))
+
+    density, sites = log_density(induced.from_model(flat).model, (x,), {}, {"w": 2.0})
+    assert density == 0 and len(calls) == 1
+    np.testing.assert_allclose(sites["f"]["value"], 2 * x, 1e-6)
+
+
 def test_a_network_inside_a_model_with_classes(x):
     inner = induced.network("mlp", depth=1, outputs=3)
 

@@ -100,14 +100,18 @@ class UserModel(Layer):
         run, x = current_pass(), self.fixed() if self.fixed else s
         if isinstance(run, ModelPass) and run.delta is not None:
             raise InducedError("delta cannot add noise to your own model's sites. Leave it out.")
-        # Under NumPyro's own handlers, the model stays as it was written.
-        plates = contextlib.nullcontext() if isinstance(run, ModelPass) else _WholePlates()
-        roles = self.roles(x)
-        if roles.obstacle and not isinstance(run, ModelPass | ApplyPass):
-            raise InducedError(roles.obstacle)
-        with _Sites(run, roles) as sites, plates:
+        with contextlib.ExitStack() as active:
+            # Under NumPyro's own handlers, the model stays as it was written.
+            if not isinstance(run, ModelPass):
+                roles = self.roles(x)
+                if roles.obstacle and not isinstance(run, ApplyPass):
+                    raise InducedError(roles.obstacle)
+                active.enter_context(_Sites(run, roles))
+                active.enter_context(_WholePlates())
+            active.enter_context(outputs := _Outputs(run))
             f = self.model(x)
-        f = sites.output() if f is None else f
+        f = outputs.f if f is None else f
+        f = outputs.centre_of_last(self.roles(x).observed) if f is None else f
         if not isinstance(f, jax.Array | np.ndarray):
             raise InducedError(
                 f"The model returns a {type(f).__name__}. Return one array with a row for each "
@@ -131,33 +135,40 @@ class UserModel(Layer):
         return dict(sites), returned
 
 
-class _Sites(Messenger):  # type: ignore[misc]
-    """Hands the model's sites to the pass, and remembers those that f may come from."""
+class _Outputs(Messenger):  # type: ignore[misc]
+    """Remembers the sites that f may come from, for a model that returns nothing."""
 
-    def __init__(self, run: Pass, roles: Roles) -> None:
+    def __init__(self, run: Pass) -> None:
         super().__init__()
-        self.run, self.roles = run, roles
-        self.f = self.likelihood = None
+        self.run, self.f, self._laws = run, None, dict[str, Any]()
 
-    def __enter__(self) -> "_Sites":
-        super().__enter__()
-        return self
-
-    def output(self) -> Any:
-        """f, for a model that returns nothing."""
-        if self.f is None and self.likelihood is None:
+    def centre_of_last(self, observed: frozenset[str]) -> Any:
+        if not (laws := [law for name, law in self._laws.items() if name in observed]):
             raise InducedError(
                 "The model returns nothing, and has no site 'f' or observed site. "
                 "Return its output."
             )
-        return centre(self.likelihood) if self.f is None else self.f
+        return centre(laws[-1])
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == "sample":
+            self._laws[msg["name"]] = msg["fn"]
+
+    def postprocess_message(self, msg: dict[str, Any]) -> None:
+        if msg.get("name") == "f" and msg["type"] in ("sample", "deterministic"):
+            self.f = msg["value"]
+            self.run.sites.add(OUTPUT)
+
+
+class _Sites(Messenger):  # type: ignore[misc]
+    """Hands the model's sites to the pass."""
+
+    def __init__(self, run: Pass, roles: Roles) -> None:
+        super().__init__()
+        self.run, self.roles = run, roles
 
     def process_message(self, msg: dict[str, Any]) -> None:
         name, run = msg.get("name", ""), self.run
-        if msg["type"] == "sample" and name in self.roles.observed:
-            self.likelihood = msg["fn"]
-        if isinstance(run, ModelPass):
-            return  # under NumPyro's own handlers, the model stays as it was written
         if msg.get("is_observed") and name not in self.roles.observed:
             msg["stop"] = True  # it keeps its value, and `roles_of` has seen that it is harmless
         elif msg["type"] == "deterministic" and name in self.roles.layers:
@@ -172,11 +183,6 @@ class _Sites(Messenger):  # type: ignore[misc]
                 )
             elif name in self.roles.observed:
                 msg["value"] = run.observe(name, msg["fn"], msg["kwargs"]["sample_shape"])
-
-    def postprocess_message(self, msg: dict[str, Any]) -> None:
-        if msg.get("name") == "f" and msg["type"] in ("sample", "deterministic"):
-            self.f = msg["value"]
-            self.run.sites.add(OUTPUT)
 
 
 class _WholePlates(Messenger):  # type: ignore[misc]
