@@ -38,10 +38,9 @@ def correction_for(
     groups: Sequence[Group],
     measured: Callable[[Correction], Growth],
     normalises: bool,
-    is_bounded: bool,
+    may_run_away: bool,
 ) -> Correction:
-    """`normalises` is as in `Holding`. `is_bounded` is said of the loss's gradient in f."""
-    may_run_away = not (normalises or is_bounded)
+    """`normalises` is as in `Holding`. Training `may_run_away` if its steps grow with its error."""
     # The output follows the hidden layers by the root of the width more than they move. Where that
     # does no harm, a smaller readout trains worse.
     readout = -0.5 * may_run_away

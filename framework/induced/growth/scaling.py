@@ -129,11 +129,12 @@ class Scaling:
         if not (isinstance(base.source, FixedValues) and base.source.kind.optimiser_code):
             raise InducedError("A correction is for a PyTorch, Flax or Equinox module.")
         # A step of SGD is as large as the first error, which varies by start and shrinks with size.
-        kind, pushes = base.source.kind, None if base.holding.normalises else base.pushes
+        kind, normalises = base.source.kind, base.holding.normalises
+        pushes = None if normalises else base.pushes
         # Biases that shrink with the width hide growth for a while. Where one step too large is the
         # end, the powers must be those of the limit.
-        normalises, is_bounded = base.holding.normalises, base.has_bounded_loss
-        small = base.gentler(pushes, has_biases := normalises or is_bounded)
+        may_run_away = not (normalises or base.has_bounded_loss)
+        small = base.gentler(pushes, has_biases := not may_run_away)
 
         def measured(correction: Correction) -> Growth:
             build = functools.partial(self._corrected, as_code(correction, base.size, kind))
@@ -141,7 +142,7 @@ class Scaling:
             return measured_growth((small, large), self._groups, bar)
 
         with bar_if_slow("corrected starts") as bar:
-            found = correction_for(self._groups, measured, normalises, is_bounded)
+            found = correction_for(self._groups, measured, normalises, may_run_away)
         return as_code(found, base.size, kind)
 
     def plot(self, axes: Any = None) -> Any:
