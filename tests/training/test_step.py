@@ -2,6 +2,7 @@
 
 import copy
 import random
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -19,6 +20,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import induced
 from helpers import codes
 from induced import InducedError
+from induced_plugins.rules import rate_too_high
 from torch_helpers import Custom
 
 X = torch.randn(640, 20, generator=torch.Generator().manual_seed(0))
@@ -337,3 +339,31 @@ def test_the_rate_suits_a_quadratic_whose_limit_is_known():
 def test_bad_input_is_named(options, message):
     with pytest.raises(InducedError, match=message):
         induced.diagnose(**{"model": mlp(2), "x": BATCHES} | options)
+
+
+def rate_findings(kind, rate, loss, y, outputs):
+    model = nn.Sequential(
+        nn.Linear(20, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, outputs)
+    )
+    batches = list(zip(X.split(32), y.split(32)))
+    return induced.diagnose(model, batches, loss=loss, optimizer=kind(model.parameters(), rate))
+
+
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam])
+@pytest.mark.parametrize("task", [(ENTROPY, Y, 10), (functional.mse_loss, X[:, :1], 1)])
+def test_a_rate_whose_exponent_lost_its_sign_is_too_high(kind, task):
+    found = rate_findings(kind, 3e4, *task)
+    (finding,), rehearsal = found.findings, found.profile.rehearsal
+    assert finding.code == "rate_too_high" and "learning_rate" in finding.fix
+    assert rehearsal.lower[-1].late.mean() < rehearsal.untrained.mean()
+
+
+def test_a_spike_of_the_loss_does_not_hide_that_the_rate_has_killed_the_model():
+    profile = rate_findings(torch.optim.SGD, 0.3, ENTROPY, Y, 10).profile
+    sound, start = profile.rehearsal.own, profile.rehearsal.untrained.mean()
+    for spike in (start, 1e4):
+        losses = np.where(np.arange(40) == 22, spike, start)
+        dead = sound._replace(losses=losses, spread=0.0)
+        rehearsal = replace(profile.rehearsal, own=dead, lower=(sound._replace(factor=0.1),))
+        (finding,) = rate_too_high.find(replace(profile, rehearsal=rehearsal))
+        assert f"stays at {start:.3g}" in finding.message

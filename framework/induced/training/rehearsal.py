@@ -1,7 +1,7 @@
 """A few dozen real steps on a copy; and where they go badly, the same at other rates."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -17,6 +17,8 @@ LEAST_STEPS = 10  # with fewer, a loss that does not fall says nothing
 _PLAIN_FALL = 0.3  # of the loss; with less, a lower rate is tried too
 _ALIKE = 0.1  # outputs whose spread is less of their size may have ceased to follow the input
 _LOWER = (0.1, 0.01, 0.001)
+_FAR_LOWER = tuple(10.0**-power for power in range(4, 15))  # 3e4 is easily typed for 3e-4
+_DENT = 1e-3  # of a batch's loss, by one step. Rounding does less, and a usable rate does more
 _ON_ONE_BATCH = (1.0, 10.0, 100.0, 1e3, 1e5, 0.1)
 
 
@@ -71,7 +73,7 @@ def rehearse(learner: Learner, holding: Holding, steps: int, batches: int) -> Re
 
     own, lower = run_at(learner, 1.0, ramp, batches, watch), list[Run]()
     if not _fall(untrained, own) > _PLAIN_FALL or own.spread < _ALIKE * own.size:
-        for factor in _LOWER:
+        for factor in _lower_factors(learner):
             lower.append(run_at(learner, factor, ramp, batches))
             if _fall(untrained, lower[-1]) >= 0:
                 break
@@ -111,8 +113,14 @@ def run_at(
         return Run(factor, losses, _spread(f), math.nan if f is None else _size(f))
 
 
+def _lower_factors(learner: Learner) -> Iterator[float]:
+    """Far down, a whole run is spent only on a rate at which one step lowers its batch's loss."""
+    yield from _LOWER
+    yield from (each for each in _FAR_LOWER if _fit_one_batch(learner, np.full(2, each)) > _DENT)
+
+
 def _fit_one_batch(learner: Learner, factors: Array) -> float:
-    with learner.started():
+    with learner.started(), np.errstate(all="ignore"):
         first, fall = learner.evaluate(0, 0)[0], 0.0
         for factor in factors:
             loss = learner.step(0, 0, factor)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -30,13 +31,13 @@ def find(profile: Profile) -> Iterator[Finding]:
     if not rehearsal.lower or (lower := rehearsal.lower[-1]).broke_at:
         return
     gaps = own.late - lower.late
-    is_worse = len(gaps) > 4 and gaps.mean() > _SURE * gaps.std(ddof=1) / math.sqrt(len(gaps))
+    is_worse = _is_surely_positive(gaps)
     if own.broke_at:
         what = f"is not finite at step {own.broke_at}"
     elif np.median(own.late) > start + abs(start) and (gaps > 0).all():
         what = f"rises from {start:.3g} to {np.median(own.late):.3g}"
     elif is_worse and own.spread < _COLLAPSED * lower.spread:
-        what = f"stays at {own.late.mean():.3g}, and the outputs cease to follow the input"
+        what = f"stays at {np.median(own.late):.3g}, and the outputs cease to follow the input"
     elif is_worse and rehearsal.LEARNS < rehearsal.fall(lower) - rehearsal.fall(
         own
     ) > rehearsal.fall(own):
@@ -51,6 +52,12 @@ def find(profile: Profile) -> Iterator[Finding]:
     if rehearsal.fall(lower) < 0:
         fix = "# no rate lowers the loss, so check the sign of the optimiser's steps"
     yield Finding("rate_too_high", message, 1, holding.rate, fix)
+
+
+def _is_surely_positive(gaps: Any) -> bool:
+    """By their mean or by their signs, since one spike of the loss makes any mean unsure."""
+    bar = _SURE / math.sqrt(len(gaps))
+    return len(gaps) > 4 and (gaps.mean() > bar * gaps.std(ddof=1) or np.sign(gaps).mean() > bar)
 
 
 RULE = Rule(
