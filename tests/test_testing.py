@@ -26,9 +26,15 @@ def test_what_ships_conforms(name):
 
 def test_the_shipped_rules_conform():
     """Together, so that the profiles that they are tried on are measured once."""
-    rules = types.SimpleNamespace(induced_checks=induced.hookimpl(lambda: OFFERS["check"]))
-    passed = {r.subject for r in induced.testing.check(rules) if r.status == "passed"}
-    assert passed == {f"check {code}" for code in OFFERS["check"]}
+    unfit = {code: induced.Rule(lambda _: ["text"], needs=(code,)) for code in ("growth", "loss")}
+    offered = {**OFFERS["check"], **unfit}
+    rules = types.SimpleNamespace(induced_checks=induced.hookimpl(lambda: offered))
+    found = {r.subject.split()[1]: r.status for r in induced.testing.run_checks(rules)}
+    assert found == (
+        dict.fromkeys(OFFERS["check"], "passed")
+        | dict.fromkeys(("leak", "mixes_rows", "out_of_reach"), "skipped")  # they need a module
+        | dict.fromkeys(unfit, "failed")
+    )
 
 
 def test_the_example_plugin_conforms(example_plugin):

@@ -1,7 +1,6 @@
 """Conformance checks for plugin authors: `check("my_plugin")`, or `induced plugins check`."""
 
 import contextlib
-import functools
 import inspect
 from typing import Any, NamedTuple
 
@@ -29,11 +28,11 @@ from induced.sampling.sampler import Request, plan_of
 from induced.testing.likelihood_plugins import likelihood_checks
 from induced.testing.verdict_plugins import (
     Checks,
+    SampleProfiles,
     Skip,
     check_checks,
     framework_checks,
     require,
-    sample_profiles,
 )
 
 _SHAPES = ((3, 6), (3, 5, 4), (3, 4, 4, 2), (3, 8, 8, 3))
@@ -65,14 +64,14 @@ def run_checks(target: Any, x: Any = None, **options: Any) -> list[Result]:
 
     Architectures are built small. Give `x` and `options` where those defaults do not suit.
     """
-    results, profiles = [], functools.cache(sample_profiles)
+    results, samples = [], SampleProfiles()
     for kind, name, offered in _subjects(target):
         checks = {
             "activation": _activation_checks,
             "architecture": lambda make: _architecture_checks(make, x, options),
             "prior": _prior_checks,
             "likelihood": likelihood_checks,
-            "check": lambda offered: check_checks(offered, profiles),
+            "check": lambda offered: check_checks(offered, samples),
             "framework": framework_checks,
             "plugin": _failed_import,
         }[kind](offered)

@@ -1,7 +1,9 @@
 """Conformance checks of the two kinds of plugin that a verdict uses: rules and frameworks."""
 
+import functools
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from induced.adapters.remedy import Remedy
 from induced.findings.finding import Finding
 from induced.findings.rule import Rule
 from induced.graph.batch import Batch
+from induced.growth.scaling import scaling
 from induced.measure.profile import Profile
 from induced.networks.layers import Dense, Serial, Tap
 from induced.networks.network import Network
@@ -31,10 +34,10 @@ def require(holds: Any, message: str) -> None:
         raise AssertionError(message)
 
 
-def check_checks(offered: Any, profiles: Callable[[], list[Profile]]) -> Checks:
+def check_checks(offered: Any, samples: "SampleProfiles") -> Checks:
     def findings() -> None:
         rule = Rule.of(offered)
-        for profile in (each for each in profiles() if not each.lacks(rule.needs)):
+        for profile in samples.having(rule.needs):
             before = profile.signals.copy(), profile.layers.copy(), profile.parameters.copy()
             found = list(rule.find(profile) or ())
             require(
@@ -64,12 +67,41 @@ def check_checks(offered: Any, profiles: Callable[[], list[Profile]]) -> Checks:
     yield "findings", findings
 
 
-def sample_profiles() -> list[Profile]:
-    """Of a healthy start and a fading one, by theory; and of one by its values."""
-    x = np.random.default_rng(0).normal(size=(4, 6))
-    maps = [[Dense(8, Prior(cw, 0.0), f"map{i}") for i in range(3)] for cw in (1.0, 1e-3)]
-    tapped = [Serial(*(part for dense in own for part in (dense, Tap()))) for own in maps]
-    return [diagnose(Network(root), x, draws=8).profile for root in (*tapped, Serial(*maps[1]))]
+class SampleProfiles:
+    """What rules are tried on. Each is measured when a rule first needs it."""
+
+    _X = np.random.default_rng(0).normal(size=(4, 6))
+
+    def having(self, needs: Sequence[str]) -> list[Profile]:
+        if found := [each for each in self._of_starts if not each.lacks(needs)]:
+            return found
+        if self._of_steps.lacks(needs):
+            raise Skip(f"no sample profile has {', '.join(needs)}, so try it on a model.")
+        return [self._of_steps]
+
+    @functools.cached_property
+    def _of_starts(self) -> list[Profile]:
+        """Of a healthy start and a fading one, by theory; and of one by its values."""
+        maps = [[Dense(8, Prior(cw, 0.0), f"map{i}") for i in range(3)] for cw in (1.0, 1e-3)]
+        tapped = [Serial(*(part for dense in own for part in (dense, Tap()))) for own in maps]
+        roots = *tapped, Serial(*maps[1])
+        return [diagnose(Network(root), self._X, draws=8).profile for root in roots]
+
+    @functools.cached_property
+    def _of_steps(self) -> Profile:
+        """Of plain SGD at three widths, written out since optax may not be installed."""
+        sgd = SimpleNamespace(
+            init=lambda _: (),
+            update=lambda slopes, state, _: ({p: -0.01 * g for p, g in slopes.items()}, state),
+        )
+
+        def build(width: int) -> tuple[Network, Any]:
+            prior = Prior(1.0, 0.0)
+            return Network(Serial(Dense(width, prior), Tap(), Dense(1, prior), Tap())), sgd
+
+        x, y = self._X, self._X[:, :1]
+        found = scaling(build, x, y, sizes=(8, 16, 32), loss=lambda f, y: (f - y) ** 2)
+        return found.diagnosis.profile
 
 
 def framework_checks(offered: Any) -> Checks:
