@@ -1,7 +1,9 @@
 """Trained and frozen weights get no findings of scale. New ones among them are judged in full."""
 
 import copy
+import functools
 
+import equinox as eqx
 import jax
 import keras
 import pytest
@@ -120,7 +122,19 @@ def in_keras(first, norm):
     return model
 
 
-@pytest.mark.parametrize("ported", [in_nnx, in_linen, in_keras])
+def in_equinox(first, _, mode="batch"):
+    """Its batch norm gathers its own statistics, from one batch."""
+    keys, nets = jax.random.split(jax.random.key(0)), eqx.nn
+    linear, head = nets.Linear(64, 64, key=keys[0]), nets.Linear(64, 10, key=keys[1])
+    linear = eqx.tree_at(lambda m: (m.weight, m.bias), linear, (first[0].T, first[1]))
+    layers = linear, nets.BatchNorm(64, "rows", mode=mode), nets.Lambda(jax.nn.relu), head
+    module, state = nets.make_with_state(nets.Sequential)(layers)
+    return module, jax.vmap(module, (0, None), (0, None), "rows")(X.numpy(), state)[1]
+
+
+@pytest.mark.parametrize(
+    "ported", [in_nnx, in_linen, in_keras, in_equinox, functools.partial(in_equinox, mode="ema")]
+)
 def test_so_they_are_in_other_libraries(trained, ported):
     own = {name: value.numpy() for name, value in trained.stem.state_dict().items()}
     model = ported(
@@ -128,3 +142,4 @@ def test_so_they_are_in_other_libraries(trained, ported):
     )
     (finding,) = induced.diagnose(model, 255 * X.numpy()).findings
     assert finding.code == "input_scale" and finding.value == pytest.approx(255**2, rel=0.5)
+    assert "input_scale" not in codes(induced.diagnose(model, X.numpy()))

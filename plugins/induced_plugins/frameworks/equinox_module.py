@@ -83,6 +83,10 @@ class Equinox(JaxAdapter):
         module = self._holding(self.cast(values))
         return (module, self.model[1]) if type(self.model) is tuple else module
 
+    def statistics(self) -> dict[str, tuple[Any, Any]]:
+        norms = {path: m for path, m in self._owners.items() if isinstance(m, eqx.nn.BatchNorm)}
+        return {path: _stored(norm, self.state) for path, norm in norms.items()}
+
     def in_training(self) -> "Equinox":
         module = eqx.nn.inference_mode(self.module, False)
         return Equinox((module, self.state), batched=self.batched)
@@ -145,6 +149,15 @@ def _declared(owner: Any, name: str) -> WeightUse | None:
     elif isinstance(owner, eqx.nn.Linear):
         fan_in = 1 if owner.in_features == "scalar" else owner.in_features
     return WeightUse("weight", fan_in) if fan_in else None
+
+
+def _stored(norm: Any, state: Any) -> tuple[Any, Any]:
+    if norm.mode == "ema":
+        return tuple(state.get(norm.ema_state_index))
+    # This mode's averages still hold a share of their start, which is mean 0 and variance 1.
+    count = int(state.get(norm.batch_counter))
+    (mean, variance), left = state.get(norm.batch_state_index), norm.momentum**count * bool(count)
+    return mean / (1 - left), (variance - left) / (1 - left)
 
 
 def _submodules(module: Any, prefix: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any]]:
