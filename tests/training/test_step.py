@@ -341,25 +341,22 @@ def test_bad_input_is_named(options, message):
         induced.diagnose(**{"model": mlp(2), "x": BATCHES} | options)
 
 
-def rate_findings(kind, rate, loss, y, outputs):
-    model = nn.Sequential(
-        nn.Linear(20, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, outputs)
-    )
-    batches = list(zip(X.split(32), y.split(32)))
+def diagnosed_at(kind, rate, loss, y, outputs):
+    model, batches = mlp(3, 64, outputs=outputs), list(zip(X.split(32), y.split(32)))
     return induced.diagnose(model, batches, loss=loss, optimizer=kind(model.parameters(), rate))
 
 
 @pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam])
 @pytest.mark.parametrize("task", [(ENTROPY, Y, 10), (functional.mse_loss, X[:, :1], 1)])
 def test_a_rate_whose_exponent_lost_its_sign_is_too_high(kind, task):
-    found = rate_findings(kind, 3e4, *task)
+    found = diagnosed_at(kind, 3e4, *task)
     (finding,), rehearsal = found.findings, found.profile.rehearsal
     assert finding.code == "rate_too_high" and "learning_rate" in finding.fix
     assert rehearsal.lower[-1].late.mean() < rehearsal.untrained.mean()
 
 
 def test_a_spike_of_the_loss_does_not_hide_that_the_rate_has_killed_the_model():
-    profile = rate_findings(torch.optim.SGD, 0.3, ENTROPY, Y, 10).profile
+    profile = diagnosed_at(torch.optim.SGD, 0.3, ENTROPY, Y, 10).profile
     sound, start = profile.rehearsal.own, profile.rehearsal.untrained.mean()
     for spike in (start, 1e4):
         losses = np.where(np.arange(40) == 22, spike, start)

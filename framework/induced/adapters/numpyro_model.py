@@ -100,10 +100,10 @@ class UserModel(Layer):
         run, x = current_pass(), self.fixed() if self.fixed else s
         if isinstance(run, ModelPass) and run.delta is not None:
             raise InducedError("delta cannot add noise to your own model's sites. Leave it out.")
+        # Under NumPyro's own handlers, the model stays as it was written.
+        roles = None if isinstance(run, ModelPass) else self.roles(x)
         with contextlib.ExitStack() as active:
-            # Under NumPyro's own handlers, the model stays as it was written.
-            if not isinstance(run, ModelPass):
-                roles = self.roles(x)
+            if roles:
                 if roles.obstacle and not isinstance(run, ApplyPass):
                     raise InducedError(roles.obstacle)
                 active.enter_context(_Sites(run, roles))
@@ -111,7 +111,8 @@ class UserModel(Layer):
             active.enter_context(outputs := _Outputs(run))
             f = self.model(x)
         f = outputs.f if f is None else f
-        f = outputs.centre_of_last(self.roles(x).observed) if f is None else f
+        if f is None:
+            f = outputs.centre_of_last((roles or self.roles(x)).observed)
         if not isinstance(f, jax.Array | np.ndarray):
             raise InducedError(
                 f"The model returns a {type(f).__name__}. Return one array with a row for each "
