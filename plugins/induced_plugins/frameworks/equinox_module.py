@@ -155,8 +155,9 @@ def _stored(norm: Any, state: Any) -> tuple[Any, Any]:
     if norm.mode == "ema":
         return tuple(state.get(norm.ema_state_index))
     # This mode's averages still hold a share of their start, which is mean 0 and variance 1.
-    count = int(state.get(norm.batch_counter))
-    (mean, variance), left = state.get(norm.batch_state_index), norm.momentum**count * bool(count)
+    count = state.get(norm.batch_counter)[..., None]  # one for each, where layers are stacked
+    left = norm.momentum**count * (count > 0)
+    mean, variance = state.get(norm.batch_state_index)
     return mean / (1 - left), (variance - left) / (1 - left)
 
 
